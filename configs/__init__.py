@@ -1,0 +1,1 @@
+"""The presets, shipped as `rvae_mri.configs`."""

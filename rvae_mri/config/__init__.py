@@ -1,0 +1,25 @@
+"""Settings: one validated model, read from presets, files and overrides."""
+
+from rvae_mri.config.loading import PRESETS, fields, load_settings, override, parse_override
+from rvae_mri.config.schema import (
+    NetworkSettings,
+    ObjectiveSettings,
+    OutlierSettings,
+    PreparationSettings,
+    Settings,
+    TrainingSettings,
+)
+
+__all__ = [
+    "PRESETS",
+    "NetworkSettings",
+    "ObjectiveSettings",
+    "OutlierSettings",
+    "PreparationSettings",
+    "Settings",
+    "TrainingSettings",
+    "fields",
+    "load_settings",
+    "override",
+    "parse_override",
+]

@@ -1,0 +1,99 @@
+"""Every setting, with its range. The defaults here are the `default` preset's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from rvae_mri.contrasts import CONTRASTS
+
+Auto = Literal["auto"]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PreparationSettings(Section):
+    """How scans become network input. Saved with the model, so that detection does the same."""
+
+    contrasts: tuple[str, ...] = Field((), description="Contrasts to use; empty takes the cohort's.")
+    spacing_mm: Auto | tuple[Positive, Positive, Positive] = Field(
+        "auto", description="Working voxel size (left-right, back-front, down-up)."
+    )
+    field_of_view: Literal["brain"] | Count = Field(
+        "brain", description="In-plane size of the working grid in voxels, or the brain's own extent."
+    )
+    slices: Literal["all"] | Count = Field("all", description="Central axial slices to analyse.")
+    normalisation: Literal["tissue", "p95"] = Field(
+        "tissue", description="Divide each contrast by its healthy-tissue level or its 95th percentile."
+    )
+
+    @field_validator("contrasts")
+    @classmethod
+    def _known_and_ordered(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        wanted = {name.strip().lower() for name in names}
+        if unknown := sorted(wanted - CONTRASTS.keys()):
+            raise ValueError(f"unknown contrast {', '.join(unknown)}; choose from {', '.join(CONTRASTS)}")
+        return tuple(name for name in CONTRASTS if name in wanted)
+
+
+class NetworkSettings(Section):
+    kind: Literal["multiscale", "larsen"] = Field("multiscale", description="The architecture.")
+    width: Count = Field(32, description="Channels at the finest scale.")
+    latent: Count = Field(8, description="Latent channels per scale (multiscale) or in all (larsen).")
+    hidden: Count = Field(2048, description="Units in the encoder's heads (larsen).")
+
+
+class ObjectiveSettings(Section):
+    """The loss: a likelihood, a divergence on it, and the latent term."""
+
+    likelihood: Literal[
+        "gaussian", "gaussian_learned", "gaussian_map", "student_t", "bernoulli", "continuous_bernoulli"
+    ] = Field("gaussian", description="The decoder's distribution.")
+    sigma: Positive = Field(0.1, description="Deviation of `gaussian`; the starting scale where learned.")
+    prior_rate: Positive = Field(1.0, description="b of the Gamma(1, b) prior of `gaussian_map`.")
+    divergence: Literal["kl", "beta", "gamma"] = Field("beta", description="The data term's divergence.")
+    beta: Auto | NonNegative = Field(0.0, description="The divergence's exponent; 0 is the plain VAE.")
+    per: Literal["sample", "element"] = Field("element", description="What one outlier is: slice or voxel.")
+    normalised: bool = Field(True, description="Rescale so that the exponent leaves the KL weight alone.")
+    kl_weight: NonNegative = Field(1.0, description="Weight of the latent term.")
+
+
+class TrainingSettings(Section):
+    steps: Auto | Count = Field("auto", description="Optimiser steps.")
+    batch_size: Count = Field(32, description="Samples a step, on each device.")
+    learning_rate: Positive = Field(2e-3, description="Peak learning rate.")
+    warmup_steps: int = Field(50, ge=0, description="Steps of linear warm-up.")
+    decay_fraction: Fraction = Field(0.5, description="Share of the steps over which the rate falls to 0.")
+    weight_decay: NonNegative = Field(0.01, description="AdamW's weight decay.")
+    clip_norm: NonNegative = Field(5.0, description="Largest gradient norm; 0 does not clip.")
+    precision: Literal["auto", "float32"] = Field("auto", description="`auto` is bf16 where it is native.")
+    compile: bool = Field(False, description="Use `torch.compile`; pays only on long runs.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seed of every random choice.")
+
+
+class OutlierSettings(Section):
+    """The paper's simulated outliers, added to the training slices."""
+
+    kinds: tuple[Literal["blobs", "dropout"], ...] = Field((), description="Which to add.")
+    fraction: Fraction = Field(0.1, description="Share of the slices that get one.")
+
+
+class Settings(Section):
+    preparation: PreparationSettings = PreparationSettings()
+    network: NetworkSettings = NetworkSettings()
+    objective: ObjectiveSettings = ObjectiveSettings()
+    training: TrainingSettings = TrainingSettings()
+    outliers: OutlierSettings = OutlierSettings()
+    holdout: float = Field(0.0, ge=0, lt=1, description="Share of the people kept out of training.")
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        size = self.preparation.field_of_view
+        if self.network.kind == "larsen" and (size == "brain" or size % 8):
+            raise ValueError("the larsen network needs preparation.field_of_view, a multiple of 8")
+        return self

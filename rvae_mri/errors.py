@@ -1,0 +1,25 @@
+"""Errors that a user can act on. The command line prints their message without a traceback."""
+
+
+class RvaeError(Exception):
+    """Nothing more can be done; the message says what was found and what to do."""
+
+
+class SettingsError(RvaeError):
+    """An option or setting is unknown, out of range, or makes no sense beside another."""
+
+
+class StudyError(RvaeError):
+    """The study as a whole cannot be used."""
+
+
+class SubjectError(RvaeError):
+    """One subject cannot be used; the rest of the cohort can."""
+
+
+class ModelError(RvaeError):
+    """A saved model is missing, damaged, or from a newer version."""
+
+
+class TrainingError(RvaeError):
+    """Training cannot go on."""

@@ -1,0 +1,49 @@
+"""Voxels with their geometry."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A voxel lattice. `affine` takes voxel indices to RAS+ world millimetres."""
+
+    shape: tuple[int, ...]
+    affine: Array
+
+    @property
+    def spacing_mm(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    def same_as(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.array_equal(self.affine, other.affine)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A 3-D array on a grid.
+
+    `header` is a NIfTI header that holds the source file's geometry (qform, sform, codes, units) and
+    nothing else, so that maps can be written to overlay on that file.
+    """
+
+    data: Array
+    affine: Array
+    header: Any = None
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.data.shape, self.affine)
+
+    def holding(self, data: Array) -> "Volume":
+        """Other voxels on the same grid."""
+        return Volume(data, self.affine, self.header)
