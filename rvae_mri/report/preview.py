@@ -1,0 +1,135 @@
+"""One subject's picture: scan, reconstruction, heatmap and outlines through several axial slices."""
+
+import io
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from nibabel.orientations import apply_orientation, io_orientation
+from PIL import Image, ImageDraw, ImageFont
+
+from rvae_mri.files import atomic
+from rvae_mri.scoring.boxes import bounding_box
+from rvae_mri.volume import Array, Volume
+
+SLICES = 6
+TILE = (144, 172)  # width and height in pixels
+ROWS = 4
+FOUND_COLOUR = (255, 96, 48)
+TRUE_COLOUR = (64, 224, 255)
+
+# From nothing to twice the threshold, which falls on the middle colour.
+HEAT_COLOURS = ((28, 28, 44), (70, 30, 120), (200, 50, 80), (250, 150, 20), (255, 250, 190))
+
+
+def write_preview(
+    path: Path, scan: Volume, maps: Mapping[str, Volume], threshold: float, truth: Array | None = None
+) -> None:
+    """Write the picture as a JPEG. `scan` is the reference contrast as read, on the grid of the four `maps`."""
+    picture = draw_preview(scan, maps, threshold, truth)
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=70, optimize=True)
+    with atomic(path) as partial:
+        partial.write_bytes(encoded.getvalue())
+
+
+def draw_preview(
+    scan: Volume, maps: Mapping[str, Volume], threshold: float, truth: Array | None = None
+) -> Image.Image:
+    """The subject's left is on the left. Only voxels of the analysed region are drawn, so never a face."""
+    volumes = {name: volume.data for name, volume in maps.items()} | {"scan": scan.data}
+    if truth is not None:
+        volumes["truth"] = truth
+    upright, size = _upright(volumes, scan)
+    chosen = _choose_slices(upright["region"], [upright[n] for n in ("truth", "mask") if n in upright])
+    slices = {name: data[:, ::-1, chosen].T for name, data in upright.items()}
+    brain = slices["region"] > 0
+    tissue = slices["scan"][brain & np.isfinite(slices["scan"])]
+    low, high = np.percentile(tissue, [0.5, 99.8]) if tissue.size else (0, 1)
+    low = min(low, 0)
+    greys = [_bytes(slices[name], brain, low, high) for name in ("scan", "reconstruction")]
+    heat = _bytes(slices["heatmap"], brain, 0, 2 * threshold)
+
+    picture = Image.new("RGB", (SLICES * TILE[0], ROWS * TILE[1]))
+    for column in range(len(chosen)):
+        seen, healthy = (_enlarge(grey[column], size).convert("RGB") for grey in greys)
+        outlined = seen.copy()
+        for name, colour in (("truth", TRUE_COLOUR), ("mask", FOUND_COLOUR)):
+            if name in slices:
+                outlined.paste(colour, mask=_outline(slices[name][column], size))
+        for row, tile in enumerate((seen, healthy, _heat_tile(heat[column], brain[column], size), outlined)):
+            corner = (column * TILE[0] + (TILE[0] - size[0]) // 2, row * TILE[1] + (TILE[1] - size[1]) // 2)
+            picture.paste(tile, corner)
+    picture.paste((210, 210, 210), mask=_lettering())
+    return picture
+
+
+def _upright(volumes: dict[str, Array], scan: Volume) -> tuple[dict[str, Array], tuple[int, int]]:
+    """Views cropped to the region with axes nearest to RAS, and the size in pixels of one slice."""
+    box = bounding_box(volumes["region"]) if volumes["region"].any() else (slice(None),) * 3
+    orientation = io_orientation(scan.affine)
+    upright = {name: apply_orientation(data[box], orientation) for name, data in volumes.items()}
+    spacing_mm = scan.grid.spacing_mm[np.argsort(orientation[:, 0])]
+    extent_mm = (upright["region"].shape * spacing_mm)[:2]
+    width, height = np.maximum(extent_mm * ((np.array(TILE) - 8) / extent_mm).min(), 1)
+    return upright, (round(width), round(height))
+
+
+def _choose_slices(region: Array, masks: list[Array]) -> list[int]:
+    """From each of several equal slabs, the slice with most lesion, or else the middle one.
+
+    A slice counts by its share of each mask, so that a small true lesion is not lost beside a large false one.
+    """
+    areas = [np.count_nonzero(mask, axis=(0, 1)) for mask in masks]
+    interest = sum(area / max(area.max(), 1) for area in areas)
+    brain = np.count_nonzero(region, axis=(0, 1))
+    worth_showing = np.flatnonzero((brain >= 0.25 * brain.max()) | (interest > 0))
+    slabs = np.array_split(worth_showing, min(SLICES, len(worth_showing)))
+    return [int(s[interest[s].argmax()] if interest[s].any() else s[len(s) // 2]) for s in slabs]
+
+
+def _bytes(values: Array, brain: Array, low: float, high: float) -> Array:
+    scaled = (values - low) * (255 / (high - low if high > low else 1))
+    return np.where(brain & np.isfinite(scaled), scaled.clip(0, 255), 0).astype(np.uint8)
+
+
+def _enlarge(plane: Array, size: tuple[int, int]) -> Image.Image:
+    return Image.fromarray(np.ascontiguousarray(plane)).resize(size, Image.Resampling.BICUBIC)
+
+
+def _heat_tile(heat: Array, brain: Array, size: tuple[int, int]) -> Image.Image:
+    coloured = _enlarge(heat, size)
+    coloured.putpalette(_heat_palette())
+    tile = Image.new("RGB", size)
+    tile.paste(coloured.convert("RGB"), mask=_enlarge(brain.astype(np.uint8) * 255, size))
+    return tile
+
+
+def _outline(mask: Array, size: tuple[int, int]) -> Image.Image:
+    """The pixels just outside the mask. A lesion smaller than a pixel still gets its ring."""
+    fine = Image.fromarray(np.ascontiguousarray(mask > 0).astype(np.uint8) * 255)
+    inside = np.pad(np.asarray(fine.resize(size, Image.Resampling.BOX)) > 0, 1)
+    near = inside[:-2, 1:-1] | inside[2:, 1:-1] | inside[1:-1, :-2] | inside[1:-1, 2:]
+    return Image.fromarray(near & ~inside[1:-1, 1:-1])
+
+
+@cache
+def _heat_palette() -> bytes:
+    stops = np.linspace(0, 255, len(HEAT_COLOURS))
+    channels = [np.interp(np.arange(256), stops, channel) for channel in zip(*HEAT_COLOURS, strict=True)]
+    return np.stack(channels, 1).astype(np.uint8).tobytes()
+
+
+@cache
+def _lettering() -> Image.Image:
+    """Row names and the marks L and R, the same in every picture."""
+    layer = Image.new("L", (SLICES * TILE[0], ROWS * TILE[1]))
+    draw, font = ImageDraw.Draw(layer), ImageFont.load_default(12)
+    for row, name in enumerate(("Scan", "Reconstruction", "Heatmap", "Outlines")):
+        draw.text((3, row * TILE[1] + 1), name, 255, font)
+        for column in range(SLICES):
+            bottom = (row + 1) * TILE[1] - 6
+            draw.text((column * TILE[0] + 8, bottom), "L", 255, font, anchor="ls")
+            draw.text(((column + 1) * TILE[0] - 8, bottom), "R", 255, font, anchor="rs")
+    return layer
