@@ -23,9 +23,9 @@ CONTRASTS = {
     contrast.name: contrast
     for contrast in (
         Contrast("flair", ("flair", "t2f"), bright=1.0, dark=-0.8),
-        Contrast("t1", ("t1", "t1w", "t1n", "mprage"), bright=-0.3, dark=-1.0),
+        Contrast("t1", ("t1", "t1w", "t1n", "mprage", "spgr", "fspgr", "bravo"), bright=-0.3, dark=-1.0),
         Contrast("t2", ("t2", "t2w"), bright=0.8, dark=1.0),
-        Contrast("dwi", ("dwi", "trace"), bright=1.0, dark=-0.8),
+        Contrast("dwi", ("dwi", "trace", "tracew", "b1000"), bright=1.0, dark=-0.8),
         Contrast("adc", ("adc",), bright=-0.3, dark=1.0),
         Contrast("swi", ("swi", "swan"), bright=0.0, dark=-1.0),
         Contrast("pd", ("pd", "pdw"), bright=0.4, dark=0.2),

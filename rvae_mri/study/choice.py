@@ -1,0 +1,152 @@
+"""Choosing among a subject's images: by a rule that is reported, or not at all."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rvae_mri.contrasts import CONTRASTS
+from rvae_mri.errors import SubjectError
+from rvae_mri.study import names
+from rvae_mri.study.grouping import Candidate, group_by
+from rvae_mri.study.images import count_volumes
+from rvae_mri.study.source import Source
+
+_RUN = re.compile(r"_run-(\d+)")
+
+
+@dataclass
+class Choice:
+    """The source for each role, the roles left undecided and why, and the rules that were applied."""
+
+    sources: dict[str, Source] = field(default_factory=dict)
+    unclear: dict[str, str] = field(default_factory=dict)
+    bare_masks: tuple[Source, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def choose(candidates: list[Candidate]) -> Choice:
+    choice = Choice()
+    usable = [item for item in candidates if item.role in CONTRASTS or item.role in names.MASKS]
+    usable = _one_family(_without_raw_diffusion(usable, choice.notes), choice.notes)
+    for role, rivals in group_by(usable, lambda item: str(item.role)).items():
+        if role == names.BARE_MASK:
+            choice.bare_masks = tuple(item.source for item in rivals)
+        else:
+            _settle(role, rivals, choice)
+    return choice
+
+
+def listing(items: list[Candidate]) -> str:
+    """The images' names, with their folders where those differ."""
+    apart = len({item.source.path.parent for item in items}) > 1
+    return ", ".join(
+        "/".join(item.source.path.parts[-2 if apart else -1 :])
+        + ("" if item.source.series is None else f"#series={item.source.series}")
+        for item in items
+    )
+
+
+def _without_raw_diffusion(items: list[Candidate], notes: list[str]) -> list[Candidate]:
+    """A 4-D diffusion series is not the DWI contrast, and must not fail a subject that has other scans."""
+    series = [item for item in items if item.role == "dwi" and _is_4d(item.source)]
+    if series:
+        notes.append(f"Left out {listing(series)}: a 4-D diffusion series, not one trace image.")
+    return [item for item in items if item not in series]
+
+
+def _is_4d(source: Source) -> bool:
+    try:
+        return source.channel is None and count_volumes(source) > 1
+    except SubjectError:
+        return False  # reported when the scan is read
+
+
+def _family(item: Candidate) -> str:
+    found = names.words(item.name)
+    folders = {word for folder in item.folders if folder not in item.key for word in names.words(folder)}
+    if any(word.startswith("mni") for word in found):
+        return "mni"
+    if "preprocessed" in found or folders & {"pre", "preprocessed"}:
+        return "preprocessed"
+    return "original" if folders & {"orig", "raw"} else "plain"
+
+
+def _one_family(items: list[Candidate], notes: list[str]) -> list[Candidate]:
+    """Keep one stage of processing whole, since different stages need not lie in one space."""
+    if any(item.role in CONTRASTS and "derivatives" not in item.folders for item in items):
+        items = [item for item in items if item.role not in CONTRASTS or "derivatives" not in item.folders]
+    scans = group_by((item for item in items if item.role in CONTRASTS), _family)
+    offered = {family: {item.role for item in group} for family, group in scans.items()}
+    everything = set().union(*offered.values())
+    if sum(map(len, offered.values())) > len(everything):
+        reference = next(name for name in CONTRASTS if name in everything)
+        ranked = [family for family in ("mni", "preprocessed", "plain", "original") if family in offered]
+        best = max(ranked, key=lambda name: (reference in offered[name], len(offered[name]) > 1))
+        notes.append(f"Took the {best} family whole ({listing(scans[best])}), and no other version.")
+        unmarked_masks_fit = best != "mni"
+        return [
+            item
+            for item in items
+            if _family(item) == best
+            or (item.role in names.MASKS and _family(item) == "plain" and unmarked_masks_fit)
+        ]
+    stray = [item for item in items if "mni" not in scans and _family(item) == "mni"] if scans else []
+    if stray:
+        notes.append(f"Left out {listing(stray)}: in MNI space, unlike the scans.")
+    return [item for item in items if item not in stray]
+
+
+def _consensus(rivals: list[Candidate]) -> list[Candidate]:
+    return [item for item in rivals if "consensus" in names.words(item.name)]
+
+
+def _of_first_contrast(rivals: list[Candidate]) -> list[Candidate]:
+    made_from = group_by(rivals, lambda item: names.contrast_in(item.name))
+    if rivals[0].role != names.BRAIN_MASK or None in made_from:
+        return rivals
+    return next(made_from[name] for name in CONTRASTS if name in made_from)
+
+
+def _last_run(rivals: list[Candidate]) -> list[Candidate]:
+    runs = group_by(rivals, lambda item: int(run[1]) if (run := _RUN.search(item.name)) else 0)
+    return runs[max(runs)] if len({_RUN.sub("", item.name) for item in rivals}) == 1 else rivals
+
+
+def _plainest(rivals: list[Candidate]) -> list[Candidate]:
+    """`T1` before `T1_brain` and `3DT1`, but not `scan1_T1` before `scan11_T1`."""
+
+    def is_within(item: Candidate, other: Candidate) -> bool:
+        pattern = rf"(?<!\d){re.escape(item.name)}(?!\d)"
+        return re.search(pattern, other.name, re.IGNORECASE) is not None
+
+    return [item for item in rivals if all(is_within(item, other) for other in rivals)]
+
+
+def _compressed(rivals: list[Candidate]) -> list[Candidate]:
+    packed = [item for item in rivals if item.source.path.suffix == ".gz"]
+    paths = {str(item.source.path).removesuffix(".gz") for item in rivals}
+    return packed if len(paths) == 1 else rivals
+
+
+_RULES: tuple[tuple[str, Callable[[list[Candidate]], list[Candidate]]], ...] = (
+    ("it is the consensus", _consensus),
+    ("it belongs to the preferred contrast", _of_first_contrast),
+    ("it is the last run", _last_run),
+    ("it has the plainest name", _plainest),
+    ("it is the compressed copy", _compressed),
+)
+
+
+def _settle(role: str, rivals: list[Candidate], choice: Choice) -> None:
+    left, reason = rivals, ""
+    for why, rule in _RULES:
+        if len(left) > 1 and (kept := rule(left)):
+            left, reason = kept, why
+    if len(left) > 1:
+        choice.unclear[role] = (
+            f"{len(left)} files could be the {role}: {listing(left)}. Name one in a manifest."
+        )
+        return
+    choice.sources[role] = left[0].source
+    if reason:
+        choice.notes.append(f"Of {listing(rivals)}, took {listing(left)} as the {role}: {reason}.")

@@ -1,0 +1,61 @@
+"""Where one image is stored."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvae_mri.errors import SubjectError
+from rvae_mri.files import digest, file_digest
+
+IMAGE_SUFFIX = re.compile(r"\.(?:(?:nii|hdr|img)(?:\.gz)?|mha|nrrd|mgz)$", re.IGNORECASE)
+_PAIR_SUFFIX = re.compile(r"\.(?:hdr|img)(\.gz)?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """An image file or a DICOM folder.
+
+    `channel` picks a volume of a 4-D image, counting from 0. `series` picks a series number in a DICOM folder
+    that holds several. `ignore` lists the labels of a lesion mask that are left out of scoring.
+    """
+
+    path: Path
+    channel: int | None = None
+    series: int | None = None
+    ignore: tuple[int, ...] = ()
+
+    def files(self) -> list[Path]:
+        """Every file that the image is read from."""
+        if self.path.is_dir():
+            return sorted(file for file in self.path.iterdir() if file.is_file() and file.name[0] != ".")
+        if pair := _PAIR_SUFFIX.search(self.path.name):
+            stem, gz = self.path.name[: pair.start()], pair[1] or ""
+            case = str.upper if pair[0].isupper() else str.lower
+            ends = (f".hdr{gz}", f".img{gz}", ".mat")
+            header, voxels, geometry = (self.path.with_name(stem + case(end)) for end in ends)
+            return [header, voxels, geometry] if geometry.exists() else [header, voxels]
+        return [self.path]
+
+    def digest(self) -> str:
+        """A key that changes with the contents, and not with the name or place."""
+        with explained(self.path):
+            contents = sorted(file_digest(file) for file in self.files())
+        return digest(contents, self.channel, self.series, self.ignore)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the system's failure to read `path` into a message about that file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        missing = Path(error.filename or path)
+        if missing.is_symlink():
+            raise SubjectError(
+                f"{missing} is a link whose content is not fetched. In a DataLad data set, run `datalad get`."
+            ) from error
+        raise SubjectError(f"{missing} does not exist.") from error
+    except OSError as error:
+        raise SubjectError(f"{path} cannot be read: {error.strerror or error}.") from error

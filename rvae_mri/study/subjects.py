@@ -1,0 +1,84 @@
+"""A study and its subjects."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import overload
+
+from rvae_mri.files import digest
+from rvae_mri.study.source import Source
+
+_LONGEST_ID_BYTES = 160  # leaves room for suffixes within a file name's 255
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One person's scans from one visit. A subject with `problems` cannot be analysed."""
+
+    id: str
+    images: dict[str, Source]
+    lesion_mask: Source | None = None
+    brain_mask: Source | None = None
+    person: str = ""
+    session: str = ""
+    site: str = ""
+    columns: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.person:
+            object.__setattr__(self, "person", self.id)
+
+
+@dataclass(frozen=True)
+class Study(Sequence[Subject]):
+    """Subjects by position or by id. The first of `contrasts` is the reference, on whose grid maps lie."""
+
+    root: Path
+    contrasts: tuple[str, ...]
+    subjects: tuple[Subject, ...]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Subject: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Study": ...
+    def __getitem__(self, key: int | str | slice) -> "Subject | Study":
+        if isinstance(key, slice):
+            return Study(self.root, self.contrasts, self.subjects[key], self.notes)
+        if isinstance(key, str):
+            return {subject.id: subject for subject in self.subjects}[key]
+        return self.subjects[key]
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a folder or a manifest offers for a subject, before the study's contrasts are chosen.
+
+    `unclear` holds, by contrast, why none of several candidates was taken. `bare_masks` are files whose
+    name does not say which kind of mask they are.
+    """
+
+    subject: Subject
+    origin: str
+    unclear: dict[str, str] = field(default_factory=dict)
+    bare_masks: tuple[Source, ...] = ()
+
+    @property
+    def contrasts(self) -> set[str]:
+        return {*self.subject.images, *self.unclear}
+
+
+def safe_id(text: str) -> str:
+    """The text as one visible path component, changed only where it has to be."""
+    name = re.sub(r"[/\\\x00-\x1f\x7f\ud800-\udfff]", "_", text.strip())
+    if not name or name.startswith("."):
+        name = f"_{name}"
+    if len(name.encode()) > _LONGEST_ID_BYTES:
+        name = f"{name.encode()[: _LONGEST_ID_BYTES - 9].decode(errors='ignore')}_{digest(name)[:8]}"
+    return name
