@@ -1,0 +1,31 @@
+"""Putting every scan on one intensity scale."""
+
+import numpy as np
+
+from rvae_mri.errors import SubjectError
+from rvae_mri.volume import Array
+
+# In working units. No tissue is this bright; a hot voxel can be, and would overflow float16.
+LIMIT = 10.0
+# Interpolation leaves under 1% of a brain negative; z-scoring leaves about half.
+MOST_NEGATIVE = 0.2
+
+
+def find_scales(images: dict[str, Array], known: dict[str, Array], normalisation: str) -> dict[str, float]:
+    """Each contrast's divisor. `known` marks, for each, the brain voxels that it measured."""
+    return {name: _scale(name, image[known[name]], normalisation) for name, image in images.items()}
+
+
+def normalise(image: Array, scale: float) -> Array:
+    return np.clip(image / np.float32(scale), -LIMIT, LIMIT)
+
+
+def _scale(name: str, values: Array, normalisation: str) -> float:
+    share = np.count_nonzero(values <= 0) / values.size
+    if share > MOST_NEGATIVE:
+        raise SubjectError(
+            f"{share:.0%} of the brain is zero or negative in {name}, as after z-scoring or subtraction. "
+            "Lesions are found by ratios of intensity: give the scan as it was before that step."
+        )
+    middle = int((0.95 if normalisation == "p95" else 0.5) * (values.size - 1))
+    return float(np.partition(values, middle)[middle])

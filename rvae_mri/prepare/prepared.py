@@ -1,0 +1,63 @@
+"""A subject as the network sees it, and the way back to the input's grid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rvae_mri.prepare.lattice import Box, bounding_box, crop
+from rvae_mri.resample import resample
+from rvae_mri.study import Subject
+from rvae_mri.volume import Array, Grid, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """One subject's scans on the working grid.
+
+    Attributes:
+        key: Changes with the contents of the scans and the brain mask, and with the settings.
+        contrasts: The names of the channels; the first is the reference.
+        images: float16 (C, X, Y, Z) on `grid`, normalised, 0 outside the brain.
+        brain: bool (X, Y, Z) on `grid`.
+        grid: Parallel to the reference scan, with the axes nearest to RAS.
+        region: The analysed voxels of the brain, as bool on the input reference's grid and with its header.
+        scales: Input units per working unit, for each channel.
+        motions: For each contrast that registration moved, the 4x4 matrix that takes a world position in
+            its file to the world position of the same tissue in the reference.
+        flags: Reasons to doubt the result.
+        notes: What was done that the user did not ask for.
+        measures: The numbers behind the flags.
+    """
+
+    subject: Subject
+    key: str
+    contrasts: tuple[str, ...]
+    images: Array
+    brain: Array
+    grid: Grid
+    region: Volume
+    scales: tuple[float, ...]
+    motions: dict[str, Array]
+    flags: tuple[str, ...]
+    notes: tuple[str, ...]
+    measures: dict[str, float]
+
+    def to_input(self, array: Array) -> Volume:
+        """A map on `grid` as float32 on the input's grid, 0 outside the region.
+
+        Only brain voxels are interpolated, so the map does not fade towards the edge of the brain.
+        """
+        box, grid, gain = self._way_back
+        inside = np.where(self.brain, array, 0).astype(np.float32, copy=False)
+        data = np.zeros(self.region.data.shape, np.float32, order="F")
+        data[box] = resample(Volume(inside, self.grid.affine), grid) * gain
+        return self.region.holding(data)
+
+    @cached_property
+    def _way_back(self) -> tuple[Box, Grid, Array]:
+        box = bounding_box(self.region.data)
+        region = crop(self.region, box)
+        weight = resample(Volume(self.brain.astype(np.float32), self.grid.affine), region.grid)
+        gain = np.divide(1, weight, out=np.zeros_like(weight), where=region.data & (weight > 0))
+        return box, region.grid, gain

@@ -1,0 +1,77 @@
+"""A scan with gaps, and how it is sampled without the gaps leaking in.
+
+Background, defacing, non-finite voxels and whatever lay outside the scanner's field of view are all
+"not measured". They are held as 0, and interpolation averages over measured voxels only.
+"""
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from rvae_mri.prepare.lattice import bounding_box, crop, upright
+from rvae_mri.resample import resample
+from rvae_mri.volume import Array, Grid, Volume
+
+# A sample with less of its interpolation weight on measured voxels than this counts as not measured.
+LEAST_WEIGHT = 0.01
+_NEIGHBOURS = np.argwhere(np.ones((3, 3, 3))) - 1
+
+
+def measured(data: Array) -> Array:
+    return np.isfinite(data) & (data != 0)
+
+
+def trim(volume: Volume, keep: Array) -> Volume:
+    """The voxels in `keep` and 0 elsewhere: upright, cropped, and alike in memory for every orientation."""
+    mask = upright(volume.holding(keep))
+    box = bounding_box(mask.data)
+    part = crop(upright(volume), box)
+    return part.holding(
+        np.ascontiguousarray(np.where(mask.data[box], part.data, np.zeros((), part.data.dtype)))
+    )
+
+
+def sample(scan: Volume, grid: Grid) -> Array:
+    """The scan on another grid: the mean of the measured voxels near each point, or 0 if there are none."""
+    total = resample(scan, grid)
+    weight = resample(scan.holding((scan.data != 0).astype(np.float32)), grid)
+    return np.divide(total, weight, out=np.zeros(grid.shape, np.float32), where=weight > LEAST_WEIGHT)
+
+
+def sample_brain(brain: Volume, grid: Grid) -> Array:
+    """A brain mask on a working grid, without holes, and near enough to every voxel to give it a value."""
+    mask = resample(brain.holding(brain.data.astype(np.float32)), grid) > 0.499
+    if not grid.same_as(brain.grid):
+        reach = resample(Volume(mask.astype(np.float32), grid.affine), brain.grid)
+        stranded = np.argwhere(brain.data & (reach < LEAST_WEIGHT))
+        nearest = np.rint(apply_affine(np.linalg.solve(grid.affine, brain.affine), stranded)).astype(int)
+        mask[*np.clip(nearest, 0, np.array(grid.shape) - 1).T] = True
+    return ~_outside(mask)
+
+
+def fill_gaps(image: Array, brain: Array) -> int:
+    """Give a value, in place, to brain voxels that have none. Return how many lay beyond the scan.
+
+    Beside measured voxels it is their mean. Beyond the scan it is the median, which looks like neither a
+    bright nor a dark lesion. Zeros deep in a pocket that the scan surrounds are real, and stay.
+    """
+    known = image != 0
+    gaps = np.argwhere(brain & ~known)
+    total, count = np.zeros(len(gaps)), np.zeros(len(gaps))
+    for offset in _NEIGHBOURS:
+        values = image[*np.clip(gaps + offset, 0, np.array(image.shape) - 1).T]
+        total += values
+        count += values != 0
+    image[*gaps.T] = total / np.maximum(count, 1)
+    if count.all():
+        return 0
+    far = gaps[count == 0]
+    beyond = far[_outside(known)[*far.T]]
+    image[*beyond.T] = np.median(image[known & brain])
+    return len(beyond)
+
+
+def _outside(mask: Array) -> Array:
+    """The voxels that can be reached from beyond the array without crossing the mask."""
+    labels, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    return labels[1:-1, 1:-1, 1:-1] == labels[0, 0, 0]
