@@ -26,7 +26,7 @@ HEAT_COLOURS = ((28, 28, 44), (70, 30, 120), (200, 50, 80), (250, 150, 20), (255
 def write_preview(
     path: Path, scan: Volume, maps: Mapping[str, Volume], threshold: float, truth: Array | None = None
 ) -> None:
-    """Write the picture as a JPEG. `scan` is the reference contrast as read, on the grid of the four `maps`."""
+    """Write a JPEG. `scan` is the reference contrast as read, on the grid of the four `maps`."""
     picture = draw_preview(scan, maps, threshold, truth)
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=70, optimize=True)
@@ -79,7 +79,7 @@ def _upright(volumes: dict[str, Array], scan: Volume) -> tuple[dict[str, Array],
 def _choose_slices(region: Array, masks: list[Array]) -> list[int]:
     """From each of several equal slabs, the slice with most lesion, or else the middle one.
 
-    A slice counts by its share of each mask, so that a small true lesion is not lost beside a large false one.
+    Each mask counts alike, so that a small true lesion is not lost beside a large false one.
     """
     areas = [np.count_nonzero(mask, axis=(0, 1)) for mask in masks]
     interest = sum(area / max(area.max(), 1) for area in areas)

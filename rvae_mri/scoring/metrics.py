@@ -1,0 +1,146 @@
+"""Voxel metrics pooled over any number of subjects, without keeping their voxels.
+
+Example:
+    scores = VoxelScores()
+    for heatmap, truth, brain in cohort:
+        scores.add(heatmap[brain], truth[brain])
+    scores.curve().auprc
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rvae_mri.scoring.histogram import COARSE, FINE, Histogram
+from rvae_mri.volume import Array
+
+MOST_BINS = 250_000
+SUBJECT_CUTS = 1000
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Voxels at or above each of the descending `cuts`, the last of which takes them all.
+
+    The counts may have leading axes, such as subjects, and the figures then have those too. A figure that is
+    undefined, because there is no lesion voxel or no healthy one, is NaN.
+    """
+
+    cuts: Array
+    hits: Array
+    false_alarms: Array
+
+    @property
+    def recall(self) -> Array:
+        return _ratio(self.hits, self.hits[..., -1:])
+
+    @property
+    def false_positive_rate(self) -> Array:
+        return _ratio(self.false_alarms, self.false_alarms[..., -1:])
+
+    @property
+    def precision(self) -> Array:
+        return _ratio(self.hits, self.hits + self.false_alarms, otherwise=1)
+
+    @property
+    def dice(self) -> Array:
+        """At each cut. Finding nothing where there is nothing scores 1."""
+        return _ratio(2 * self.hits, self.hits + self.false_alarms + self.hits[..., -1:], otherwise=1)
+
+    @property
+    def auroc(self) -> Array:
+        recall = self.recall
+        return (np.diff(self.false_positive_rate) * (recall[..., 1:] + recall[..., :-1]) / 2).sum(-1)
+
+    @property
+    def auprc(self) -> Array:
+        """Average precision, as scikit-learn defines it: no interpolation."""
+        return (np.diff(self.recall) * self.precision[..., 1:]).sum(-1)
+
+    @property
+    def best_dice(self) -> Array:
+        """At the cut that the truth favours, so an upper bound on what a threshold can reach."""
+        return np.where(self.hits[..., -1] > 0, self.dice.max(-1), np.nan)[()]
+
+    @property
+    def best_cut(self) -> Array:
+        return self.cuts[self.dice.argmax(-1)]
+
+
+@dataclass(frozen=True)
+class ScoreHistograms:
+    """The scores of the lesion voxels and of the healthy ones."""
+
+    lesion: Histogram
+    healthy: Histogram
+
+    @classmethod
+    def of(cls, scores: Array, truth: Array) -> Self:
+        scores = scores.astype(np.promote_types(scores.dtype, np.float32), copy=False)
+        truth = truth.astype(bool, copy=False)
+        return cls(Histogram.of(scores[truth]), Histogram.of(scores[~truth]))
+
+    def rebinned(self, share: float) -> Self:
+        return type(self)(self.lesion.rebinned(share), self.healthy.rebinned(share))
+
+    def curve(self, cuts: Array) -> Curve:
+        return Curve(cuts, self.lesion.at_least(cuts), self.healthy.at_least(cuts))
+
+
+class VoxelScores:
+    """Pools scores against the truth. Memory is fixed but for about 40 kB a subject."""
+
+    def __init__(self) -> None:
+        self._pooled: list[ScoreHistograms] = []
+        self._subjects: list[ScoreHistograms] = []
+
+    def __len__(self) -> int:
+        return len(self._subjects)
+
+    def add(self, scores: Array, truth: Array) -> None:
+        """Add one subject, as arrays of one shape. A higher score is more like a lesion."""
+        self.include(ScoreHistograms.of(scores, truth))
+
+    def include(self, subject: ScoreHistograms) -> None:
+        """The quick half of `add`, for callers who make the histograms on other threads."""
+        self._subjects.append(subject.rebinned(COARSE))
+        self._pooled.append(subject)
+        if sum(len(part.lesion.values) + len(part.healthy.values) for part in self._pooled) > MOST_BINS:
+            self._pooled = [self._joined().rebinned(FINE)]
+
+    def curve(self) -> Curve:
+        """Of all voxels pooled."""
+        pooled = self._joined()
+        return pooled.curve(_cuts(pooled.lesion.values, pooled.healthy.values))
+
+    def subject_curves(self) -> Curve:
+        """A row for each subject, at common cuts spread over both kinds of voxel."""
+        pooled = self._joined()
+        cuts = _cuts(_spread(pooled.lesion, SUBJECT_CUTS), _spread(pooled.healthy, SUBJECT_CUTS // 4))
+        curves = [subject.curve(cuts) for subject in self._subjects]
+        return Curve(cuts, np.stack([c.hits for c in curves]), np.stack([c.false_alarms for c in curves]))
+
+    def subject_dice(self, cut: float | Array) -> Array:
+        """Each subject's Dice if scores of at least `cut` were called lesion."""
+        cuts = np.array([cut, -np.inf])
+        return np.array([subject.curve(cuts).dice[0] for subject in self._subjects])
+
+    def _joined(self) -> ScoreHistograms:
+        return ScoreHistograms(
+            Histogram.joined([part.lesion for part in self._pooled]),
+            Histogram.joined([part.healthy for part in self._pooled]),
+        )
+
+
+def _spread(histogram: Histogram, count: int) -> Array:
+    return histogram.at_ranks(np.linspace(0, histogram.total - 1, min(count, histogram.total)).astype(int))
+
+
+def _cuts(*values: Array) -> Array:
+    """Descending, from one that takes no voxel to one that takes all."""
+    return np.unique(np.concatenate([*values, [np.inf, -np.inf]]))[::-1]
+
+
+def _ratio(top: Array, bottom: Array, otherwise: float = np.nan) -> Array:
+    return np.divide(top, bottom, out=np.full(top.shape, float(otherwise)), where=bottom > 0)

@@ -1,0 +1,70 @@
+"""How a mask agrees with the true one, by the measures of the ISLES stroke challenges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from rvae_mri.scoring.boxes import bounding_box
+from rvae_mri.scoring.lesions import label_lesions
+from rvae_mri.volume import Array, Grid
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Two empty masks agree perfectly. `hd95_mm` is NaN when only one is empty."""
+
+    dice: float
+    volume_difference_ml: float
+    lesion_count_difference: int
+    lesion_f1: float
+    hd95_mm: float
+    true_volume_ml: float
+    true_lesion_count: int
+
+
+def compare_masks(found: Array, truth: Array, grid: Grid) -> Overlap:
+    """Compare boolean masks. A true lesion is detected, and a found one is real, if one voxel overlaps."""
+    box = bounding_box(found | truth)
+    found, truth = found[box], truth[box]
+    both = found & truth
+    (found_labels, found_count), (true_labels, true_count) = label_lesions(found), label_lesions(truth)
+    detected = len(np.unique(true_labels[both]))
+    mistakes = true_count - detected + found_count - len(np.unique(found_labels[both]))
+    found_ml, true_ml = (int(np.count_nonzero(mask)) * grid.voxel_ml for mask in (found, truth))
+    return Overlap(
+        dice=dice(found, truth),
+        volume_difference_ml=abs(found_ml - true_ml),
+        lesion_count_difference=abs(found_count - true_count),
+        lesion_f1=detected / (detected + mistakes / 2) if detected + mistakes else 1.0,
+        hd95_mm=_hd95(found, truth, grid.affine[:3, :3]),
+        true_volume_ml=true_ml,
+        true_lesion_count=true_count,
+    )
+
+
+def dice(found: Array, truth: Array) -> float:
+    size = np.count_nonzero(found) + np.count_nonzero(truth)
+    return float(2 * np.count_nonzero(found & truth) / size) if size else 1.0
+
+
+def _hd95(found: Array, truth: Array, axes_mm: Array) -> float:
+    """The larger of the two 95th percentiles of distance from one surface to the other."""
+    if not (found.any() and truth.any()):
+        return np.nan if found.any() or truth.any() else 0.0
+    first, second = (_surface(mask) @ axes_mm.T for mask in (found, truth))
+    return max(_far_distance(first, second), _far_distance(second, first))
+
+
+def _far_distance(points: Array, targets: Array) -> float:
+    distances, _ = KDTree(targets, leafsize=32, balanced_tree=False).query(points)
+    return float(np.percentile(distances, 95))
+
+
+def _surface(mask: Array) -> Array:
+    """Indices of the voxels that have a face to the outside."""
+    padded, core = np.pad(mask, 1), slice(1, -1)
+    buried = padded[2:, core, core] & padded[:-2, core, core]
+    buried &= padded[core, 2:, core] & padded[core, :-2, core]
+    buried &= padded[core, core, 2:] & padded[core, core, :-2]
+    return np.transpose(np.unravel_index(np.flatnonzero(mask & ~buried), mask.shape))
