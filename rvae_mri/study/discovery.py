@@ -8,10 +8,16 @@ from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import StudyError
 from rvae_mri.study import names
 from rvae_mri.study.choice import choose, listing
-from rvae_mri.study.grouping import SESSION, Candidate, Key, group_subjects
+from rvae_mri.study.folders import Key
+from rvae_mri.study.grouping import Candidate, group_subjects
 from rvae_mri.study.subjects import Found, Subject, safe_id
 from rvae_mri.study.walk import list_images
 
+_SESSION = re.compile(
+    r"ses-(.+)|(?:session|visit|study|timepoint|time|tp)[-_ ]?\d+|baseline|follow[-_ ]?up[-_ ]?\d*"
+    r"|(?:19|20)\d\d-?[01]\d-?[0-3]\d",
+    re.IGNORECASE,
+)
 _SITE = re.compile(r"(?:site|cent(?:er|re))(?![a-z]{2}).*", re.IGNORECASE)
 _BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-\d{5})-(\d{3})")
 
@@ -40,12 +46,9 @@ def discover(root: Path) -> Discovery:
             strays += items
     if strays:
         notes.append(f"{len(strays)} image(s) belong to no subject with a usable scan: {_some(strays)}.")
-    if any(
-        key[-1].startswith("TBI") and "mrtbi" in item.name
-        for key in with_scans
-        if key
-        for item in groups[key]
-    ):
+    if any(key != items[0].key for key, items in groups.items() if key in with_scans):
+        notes.append("Subjects that share a folder were told apart by the ids in their file names.")
+    if any("_mrtbi_" in item.name for item in everything):
         notes.append("FITBIR names are matched as a best effort. Check the choices, and correct a manifest.")
     return Discovery(found, notes, has_perfusion)
 
@@ -61,14 +64,14 @@ def _own_id(root: Path, items: list[Candidate]) -> str:
     scans = [item for item in items if item.role in CONTRASTS]
     labels = {item.label if item.source.path.name.startswith(item.label) else "" for item in scans}
     label = labels.pop() if len(labels) == 1 else ""
-    is_id = label and not SESSION.fullmatch(label) and not label.startswith(("VSD.", "SMIR."))
+    is_id = label and not _SESSION.fullmatch(label) and not label.startswith(("VSD.", "SMIR."))
     return label if is_id else root.name
 
 
 def _subject(key: Key, items: list[Candidate]) -> Found:
     choice = choose(items)
     unknown = [item for item in items if item.role is None]
-    if unknown and not choice.notes:
+    if unknown:
         choice.notes.append(f"Not recognised by name: {_some(unknown)}.")
     if undecided := choice.unclear.pop(names.LESION_MASK, None):
         choice.notes.append(f"Not scored. {undecided}")
@@ -89,7 +92,7 @@ def _subject(key: Key, items: list[Candidate]) -> Found:
 
 
 def _person_and_session(key: Key) -> tuple[str, str]:
-    if len(key) > 1 and (session := SESSION.fullmatch(key[-1])):
+    if len(key) > 1 and (session := _SESSION.fullmatch(key[-1])):
         return "_".join(key[:-1]), session[1] or session[0]
     if visit := _BRATS_VISIT.fullmatch(key[-1]):
         return visit[1], visit[2]

@@ -1,6 +1,7 @@
 """Opening each image format, so that its header can be judged before any voxel is read."""
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from rvae_mri.errors import SubjectError
 from rvae_mri.study import dicom
@@ -23,7 +25,10 @@ from rvae_mri.study.geometry import geometry_from, geometry_of
 from rvae_mri.study.source import IMAGE_SUFFIX, Source, explained
 from rvae_mri.volume import Array
 
-_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, isal_zlib.error, HeaderDataError, ImageFileError)
+_DAMAGE: tuple[Any, ...] = (
+    *(EOFError, OSError, RuntimeError, ValueError),
+    *(isal_zlib.error, zlib.error, HeaderDataError, ImageFileError, WrapStructError),
+)
 _repairs = logging.Logger("header repairs", logging.CRITICAL)  # nibabel's own logger prints them
 
 
@@ -129,7 +134,7 @@ def _itk(path: Path) -> Stored:
 
 
 def _voxels(proxy: Any, index: tuple[int, ...]) -> Array:
-    return np.asarray(proxy[..., *index] if index else proxy)
+    return np.array(proxy[..., *index]) if index else np.asarray(proxy)  # a slice comes read-only
 
 
 def _spatial(shape: tuple[int, ...]) -> tuple[int, ...]:

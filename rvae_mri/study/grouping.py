@@ -2,7 +2,7 @@
 
 A subject's key is its path below the study, less the folders that only sort files by kind. Where one folder
 holds several subjects, the id in the file names ends the key. Keys follow from the scans alone, so adding or
-deleting a mask never regroups or renames anything.
+deleting a mask never regroups or renames them.
 """
 
 import re
@@ -13,39 +13,30 @@ from typing import TypeVar
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.study import names
+from rvae_mri.study.folders import Key, Place, places
 from rvae_mri.study.source import Source
 from rvae_mri.study.walk import Entry
 
-Key = tuple[str, ...]
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-SESSION = re.compile(
-    r"ses-(.+)|(?:session|visit|study|timepoint|time|tp)[-_ ]?\d+|baseline|follow[-_ ]?up[-_ ]?\d*"
-    r"|(?:19|20)\d\d-?[01]\d-?[0-3]\d",
-    re.IGNORECASE,
-)
-_SORTING_FOLDER = re.compile(
-    r"anat|perf|pre|orig|(?:raw|preprocessed)(?:[-_ ]?data)?|derivatives|images|scans|nifti|nii|dicoms?",
-    re.IGNORECASE,
-)
-_STATED_ID = re.compile(
-    r"(sub-[^\W_]+)(?:_(ses-[^\W_]+))?(?=_(?:[a-z]+-[^_]+_)*[^\W_]+$)"  # BIDS
-    r"|(TBI_?INV[A-Z0-9]{8}|TBI_?[A-Z]{2}\d{3}[A-Z0-9]{3})"  # a FITBIR GUID
-)
+_BIDS_ID = re.compile(r"(sub-[^\W_]+)(?:_(ses-[^\W_]+))?(?=_(?:[a-z]+-[^_]+_)*[^\W_]+$)")
+_FITBIR_GUID = re.compile(r"TBI_?INV[A-Z0-9]{8}|TBI_?[A-Z]{2}\d{3}[A-Z0-9]{3}")
 _LAST_WORD = re.compile(r"(.+)[-_. ]([^\W_]+)")
+_WORD_END = re.compile(r"[\W_]|$")
+_WMH_OTHER_PATHOLOGY = 2
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An image with a role. `name` is its file's name less the subject's id; `label` may be such an id."""
+    """An image and its role. `name` is its file's name less any known id; `label` may be its subject's id."""
 
     source: Source
-    folders: tuple[str, ...]
+    folders: Key
     key: Key
     name: str
     role: str | None
-    label: str = ""
+    label: str
 
 
 def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -57,128 +48,101 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def group_subjects(entries: list[Entry], root_name: str) -> dict[Key, list[Candidate]]:
     """Every image under its subject's key. The empty key is the study folder itself."""
-    folders = group_by(entries, lambda entry: entry.folders)
-    sorting = _folders_named_for_contents(folders)
-    candidates = [
-        candidate
-        for parts, siblings in folders.items()
-        for candidate in _describe(siblings, _key(parts, sorting), root_name)
-    ]
+    candidates = _candidates(entries, root_name)
     scans = group_by((item for item in candidates if item.role in CONTRASTS), lambda item: item.key)
     shared = {key for key, items in scans.items() if _holds_several(items, nested=bool(key))}
-    keys = {_with_label(item) if key in shared else key for key, items in scans.items() for item in items}
 
     def owner(item: Candidate) -> Key:
-        beside_its_subjects_folder = item.role not in CONTRASTS and _with_label(item) in keys
-        return _with_label(item) if item.key in shared or beside_its_subjects_folder else item.key
+        labelled = (*item.key, item.label) if item.label else item.key
+        outside_its_subjects_folder = item.role not in CONTRASTS and labelled in scans
+        return labelled if item.key in shared or outside_its_subjects_folder else item.key
 
     return group_by(candidates, owner)
 
 
-def _with_label(item: Candidate) -> Key:
-    return (*item.key, item.label) if item.label else item.key
+def _candidates(entries: list[Entry], root_name: str) -> list[Candidate]:
+    folders = group_by(entries, lambda entry: entry.folders)
+    place_of = places({parts: [entry.name for entry in inside] for parts, inside in folders.items()})
+    together = group_by(entries, lambda entry: place_of[entry.folders].key)
+    ids = {key: _ids_before_contrasts([entry.name for entry in inside]) for key, inside in together.items()}
+    for key in together:
+        ids.setdefault(key[:-1], set()).update(key[-1:])
+    if not names.is_vocabulary(root_name):
+        ids.setdefault((), set()).add(root_name)
+    return [
+        _candidate(entry, place_of[entry.folders], ids[key]) for key in together for entry in together[key]
+    ]
 
 
-def _folders_named_for_contents(folders: dict[Key, list[Entry]]) -> set[Key]:
-    """Folders such as `FLAIR` or `MR_T2.70616`, unlike a subject's folder that has such a word in its id."""
-    below: dict[Key, list[Entry]] = defaultdict(list)
-    for parts, entries in folders.items():
-        for depth in range(1, len(parts) + 1):
-            if names.role(parts[depth - 1]):
-                below[parts[:depth]] += entries
-    return {parts for parts, entries in below.items() if _sorts_by_kind(parts[-1], entries)}
+def _candidate(entry: Entry, place: Place, ids: set[str]) -> Candidate:
+    if entry.role:
+        return Candidate(entry.source, entry.folders, (*place.key, entry.name), entry.name, entry.role, "")
+    key, name, label = _split_name(entry.name, place.key, ids)
+    role = names.role(name)
+    # The folder may say more than the name: `Masks/p1_flair` is a mask, and `T1_post/t1` is no plain T1.
+    if role is None or (place.role in (*names.MASKS, names.OTHER) and role in (names.BARE_MASK, *CONTRASTS)):
+        role = place.role
+    source = replace(entry.source, ignore=(_WMH_OTHER_PATHOLOGY,)) if name == "wmh" else entry.source
+    return Candidate(source, entry.folders, key, name, role, label)
 
 
-def _sorts_by_kind(folder: str, entries: list[Entry]) -> bool:
-    kind = names.role(folder)
-    inside = {names.role(_without(entry.name, folder)) for entry in entries} - {None}
-    if names.is_vocabulary(folder):
-        return len(inside & CONTRASTS.keys()) <= 1
-    return inside <= {kind, *names.MASKS} and not any(_extends(entry.name, folder) for entry in entries)
+def _split_name(name: str, key: Key, ids: set[str]) -> tuple[Key, str, str]:
+    """The key, name and label. An id is taken out of the name, so that no word of it reads as a contrast."""
+    if bids := _BIDS_ID.match(name):
+        return _ending_in(key, tuple(filter(None, bids.groups()))), name, ""
+    if guid := _FITBIR_GUID.match(name):
+        return _ending_in(key, (guid[0],)), name[guid.end() :], ""
+    for folder in reversed(key):
+        if (rest := names.without(name, folder)) != name and names.role(rest):
+            return key, rest, names.label(rest)
+    prefixes = [name[: end.start()] for end in _WORD_END.finditer(name)]
+    for prefix in filter(ids.__contains__, reversed(prefixes)):
+        if names.role(rest := name[len(prefix) + 1 :]) or not rest:
+            return key, rest, _joined(prefix, rest)
+    return key, name, names.label(name)
 
 
-def _extends(name: str, folder: str) -> bool:
-    return name.startswith(folder) and names.role(_without(name, folder)) in CONTRASTS
+def _joined(prefix: str, rest: str) -> str:
+    """The label of a name that starts with an id: `p1_b_t1` is not `p1`'s, and `p1_t1_b` is."""
+    more = names.label(rest)
+    return f"{prefix}_{more}" if more and rest.startswith(more) else prefix
 
 
-def _key(parts: Key, sorting: set[Key]) -> tuple[Key, str]:
-    """The folders that identify a subject, and the innermost one that names a kind of image."""
-    key: list[str] = []
-    kind, in_pipeline = "", False
-    for depth, part in enumerate(parts, 1):
-        if parts[:depth] in sorting:
-            kind = part
-        elif part == "derivatives":
-            in_pipeline = True
-        elif not _SORTING_FOLDER.fullmatch(part):
-            in_pipeline = in_pipeline and depth < len(parts) and not part.startswith("sub-")
-            key += [] if in_pipeline else [part]
-    return tuple(key), kind
+def _ending_in(key: Key, own: Key) -> Key:
+    return (*(part for part in key if part not in (*own, "_".join(own))), *own)
 
 
-def _describe(siblings: list[Entry], place: tuple[Key, str], root_name: str) -> list[Candidate]:
-    key, kind = place
-    ids = _ids_before_contrasts(siblings)
-    candidates = []
-    for entry in siblings:
-        item = Candidate(entry.source, entry.folders, key, entry.name, entry.role, label=entry.name)
-        if entry.role:
-            candidates.append(replace(item, key=(*key, entry.name), label=""))
-            continue
-        item = _split_name(item, ids, root_name)
-        role = _role(item.name, kind)
-        source = replace(item.source, ignore=(2,)) if item.name.lower() == "wmh" else item.source
-        candidates.append(replace(item, role=role, source=source))
-    return candidates
+def _ids_before_contrasts(images: list[str]) -> set[str]:
+    """What precedes a last word that is a contrast, if it ends in a number or precedes two contrasts."""
+    endings = defaultdict(set)
+    for name in images:
+        if (split := _LAST_WORD.fullmatch(name)) and names.role(split[2]) in CONTRASTS:
+            endings[names.trimmed(split[1])].add(split[2].lower())
+    return {prefix for prefix, last in endings.items() if _is_id(prefix, last)}
 
 
-def _split_name(item: Candidate, ids: list[str], root_name: str) -> Candidate:
-    """Take the subject's id out of the name, so that a word in it is never read as a contrast."""
-    if stated := _STATED_ID.match(item.name):
-        own = tuple(filter(None, stated.groups()))
-        above = tuple(part for part in item.key if part not in own and part != "_".join(own))
-        name = item.name if stated[1] else item.name[stated.end() :]
-        return replace(item, key=(*above, *own), name=name, label="")
-    name = item.name
-    for folder in (*reversed(item.key), root_name):
-        if names.role(shorter := _without(name, folder)) and shorter != name:
-            return replace(item, name=shorter, label=names.label(shorter) if item.key else names.label(name))
-    if prefix := next((prefix for prefix in ids if _without(name, prefix) != name), None):
-        return replace(item, name=_without(name, prefix), label=prefix)
-    return replace(item, label=names.label(name))
-
-
-def _role(name: str, folder: str) -> str | None:
-    """The name decides, unless the folder says more: `Masks/p1_flair` is a mask, `T1_post/t1` is not T1."""
-    own, given = names.role(name), names.role(folder)
-    if given in (*names.MASKS, names.OTHER) and own in (None, names.BARE_MASK, *CONTRASTS):
-        return given
-    return own or given
-
-
-def _without(name: str, prefix: str) -> str:
-    """The name less a prefix that ends where a word does."""
-    rest = name[len(prefix) :]
-    return rest[1:] if name.startswith(prefix) and rest and not rest[0].isalnum() else name
-
-
-def _ids_before_contrasts(siblings: list[Entry]) -> list[str]:
-    """Prefixes that are followed by two different contrasts, longest first: `X` in `X_t1` and `X_flair`."""
-    contrasts = defaultdict(set)
-    for entry in siblings:
-        if (split := _LAST_WORD.fullmatch(entry.name)) and names.role(split[2]) in CONTRASTS:
-            contrasts[split[1]].add(names.role(split[2]))
-    found = (prefix for prefix, kinds in contrasts.items() if len(kinds) > 1)
-    return sorted((prefix for prefix in found if not names.is_vocabulary(prefix)), key=len, reverse=True)
+def _is_id(prefix: str, endings: set[str]) -> bool:
+    if names.is_vocabulary(prefix):
+        return False
+    if names.words(prefix)[-1].isdigit():
+        return True
+    # `p1_t1` before `flair` and `mprage` is the start of two protocols' names. Before `t2`, it is not.
+    protocol = names.contrast_in(prefix) and not endings & {"t1", "t2", "t1w", "t2w"}
+    return len(set(map(names.role, endings))) > 1 and not protocol
 
 
 def _holds_several(scans: list[Candidate], *, nested: bool) -> bool:
-    """Whether labels are ids, and not series numbers or protocol names that differ in one subject's files."""
-    by_label = group_by((scan for scan in scans if scan.label), lambda scan: scan.label)
-    contrasts = [{scan.role for scan in group} for group in by_label.values()]
-    distinct = set().union(*contrasts)
-    if len(by_label) < 2 or (any(not scan.label for scan in scans) and nested):
+    """Whether labels are ids, and not series numbers or steps of processing in one subject's files."""
+    by_label = group_by((scan for scan in scans if _has_own_label(scan)), lambda scan: scan.label)
+    if len(by_label) < 2 or (nested and not all(map(_has_own_label, scans))):
         return False
-    if len(distinct) == 1:
-        return True
-    return any(len(group) > 1 for group in contrasts) and sum(map(len, contrasts)) > len(distinct)
+    contrasts = [{scan.role for scan in group} for group in by_label.values()]
+    distinct = len(set().union(*contrasts))
+    return distinct == 1 or (max(map(len, contrasts)) > 1 and sum(map(len, contrasts)) > distinct)
+
+
+def _has_own_label(scan: Candidate) -> bool:
+    """After the contrast, only a number makes an id: `flair_07`, not `flair_normalised`."""
+    follows = scan.label in scan.name and not scan.name.startswith(scan.label)
+    leads_file = scan.source.path.name.startswith(scan.label)
+    return bool(scan.label) and (leads_file or not follows or any(map(str.isdigit, scan.label)))

@@ -80,7 +80,9 @@ def _table(path: Path) -> list[_Row]:
         for index, row in enumerate(rows):
             columns = {_column(cell) for cell in row.cells}
             if "subject" in columns and columns & CONTRASTS.keys():
-                return rows[index:]
+                if rows[-1].cells:
+                    raise StudyError(f"{path}, line {rows[-1].line}, has a quote that is not closed.")
+                return [row for row in rows[index:] if any(row.cells)]
     raise StudyError(
         f"{path} has no header row with the column subject and at least one of {', '.join(CONTRASTS)}. "
         f"It starts with {text.strip()[:80].partition(chr(10))[0]!r}."
@@ -88,12 +90,16 @@ def _table(path: Path) -> list[_Row]:
 
 
 def _rows(path: Path, text: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    """Every row with the line that it starts on. The last has no cells, unless an open quote swallowed it."""
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
     try:
-        rows = [_Row(reader.line_num, [plain_cell(cell.strip()) for cell in cells]) for cells in reader]
+        for cells in reader:
+            rows.append(_Row(line, [plain_cell(cell.strip()) for cell in cells]))
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise StudyError(f"{path}, line {reader.line_num}: {error}.") from error
-    return [row for row in rows if any(row.cells)]
+        raise StudyError(f"{path}, line {line}: {error}.") from error
+    return rows
 
 
 def _column(cell: str) -> str:

@@ -22,7 +22,9 @@ _LESION = _set("lesion lesions lesionmask wmh consensus gold groundtruth truth g
 _OUTLINE = _set("seg segm segmentation segmentations label labels roi manualsegmentation")
 _MASK = _set("mask masks msk brainmask")
 _BRAIN = _set("brain brainmask bet icv")
-_ANATOMY = _set("wm gm csf tissue pve dseg probseg aseg aparc ventricles skull head face deface defacemask")
+_ANATOMY = _set(
+    "wm gm csf tissue pve pvc dseg probseg aseg aparc svreg hemi cerebrum ventricles skull head face deface"
+)
 _PERFUSION = _set("cbf cbv rcbf rcbv mtt ttp tmax pwi 4dpwi ct ncct cta ctp")
 _OTHER_SCANS = _set("t1c t1ce t1gd t1post t1wks t2star t2starw gado")
 _NOT_PLAIN = _set("ce gd gad gado post postcontrast km phase pha ph imag mip mnip localizer scout fa colfa")
@@ -83,6 +85,18 @@ def label(name: str) -> str:
         if own:
             return name[part[0][0].start() : own[-1].end()]
     return ""
+
+
+def without(name: str, prefix: str) -> str:
+    """The name less a prefix, if that ends where a word does."""
+    rest = name[len(prefix) :]
+    return rest[1:] if name.startswith(prefix) and rest and not rest[0].isalnum() else name
+
+
+def trimmed(name: str) -> str:
+    """The name less the descriptive words that end it: `p1` of `p1_ax_brain`."""
+    own = [word.end() for word in _WORD.finditer(name) if word[0].lower() not in _DESCRIPTIVE]
+    return name[: own[-1]] if own else name
 
 
 def is_vocabulary(name: str) -> bool:
