@@ -4,6 +4,7 @@ A subject's record is removed before its maps are touched and written after them
 the maps beside it. It is current while it names the model that `run.json` names.
 """
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from rvae_mri.files import digest, write_text
 from rvae_mri.scoring.lesions import Lesion
 
 MAPS = ("heatmap", "mask", "reconstruction", "region")
+METRICS_FORMAT = 1
 
 
 class Record(BaseModel):
@@ -144,6 +146,18 @@ class ResultFolder:
         """One for each subject. What is stale or partial comes back as failed."""
         model = self.read_run().model
         return [self._current(subject, model) for subject in self.subjects()]
+
+    def read_metrics(self, records: list[SubjectRecord]) -> dict[str, Any] | None:
+        """The evaluation of exactly these results, if there is one."""
+        try:
+            metrics = json.loads(self.metrics_file.read_bytes())
+            current = (metrics["format_version"], metrics["results_key"]) == (
+                METRICS_FORMAT,
+                results_key(records),
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        return metrics if current else None
 
     def forget(self, subject: str) -> None:
         """Withdraw a subject's result. Call this before replacing or removing any of its maps."""

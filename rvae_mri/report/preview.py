@@ -15,9 +15,11 @@ from rvae_mri.volume import Array, Volume
 
 SLICES = 6
 TILE = (144, 172)  # width and height in pixels
-ROWS = 4
-FOUND_COLOUR = (255, 96, 48)
-TRUE_COLOUR = (64, 224, 255)
+ROWS = ("Scan", "Reconstruction", "Heatmap", "Outlines")
+SIZE = (SLICES * TILE[0], len(ROWS) * TILE[1])
+FOUND_COLOUR = (255, 64, 32)
+TRUE_COLOUR = (0, 230, 255)
+DIMMED = [level * 3 // 4 for level in range(256)] * 3
 
 # From nothing to twice the threshold, which falls on the middle colour.
 HEAT_COLOURS = ((28, 28, 44), (70, 30, 120), (200, 50, 80), (250, 150, 20), (255, 250, 190))
@@ -29,7 +31,7 @@ def write_preview(
     """Write a JPEG. `scan` is the reference contrast as read, on the grid of the four `maps`."""
     picture = draw_preview(scan, maps, threshold, truth)
     encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=70, optimize=True)
+    picture.save(encoded, "JPEG", quality=60, subsampling=0, optimize=True)
     with atomic(path) as partial:
         partial.write_bytes(encoded.getvalue())
 
@@ -45,16 +47,14 @@ def draw_preview(
     chosen = _choose_slices(upright["region"], [upright[n] for n in ("truth", "mask") if n in upright])
     slices = {name: data[:, ::-1, chosen].T for name, data in upright.items()}
     brain = slices["region"] > 0
-    tissue = slices["scan"][brain & np.isfinite(slices["scan"])]
-    low, high = np.percentile(tissue, [0.5, 99.8]) if tissue.size else (0, 1)
-    low = min(low, 0)
+    low, high = _window(slices["scan"][brain])
     greys = [_bytes(slices[name], brain, low, high) for name in ("scan", "reconstruction")]
     heat = _bytes(slices["heatmap"], brain, 0, 2 * threshold)
 
-    picture = Image.new("RGB", (SLICES * TILE[0], ROWS * TILE[1]))
+    picture = Image.new("RGB", SIZE)
     for column in range(len(chosen)):
         seen, healthy = (_enlarge(grey[column], size).convert("RGB") for grey in greys)
-        outlined = seen.copy()
+        outlined = seen.point(DIMMED)
         for name, colour in (("truth", TRUE_COLOUR), ("mask", FOUND_COLOUR)):
             if name in slices:
                 outlined.paste(colour, mask=_outline(slices[name][column], size))
@@ -87,6 +87,14 @@ def _choose_slices(region: Array, masks: list[Array]) -> list[int]:
     worth_showing = np.flatnonzero((brain >= 0.25 * brain.max()) | (interest > 0))
     slabs = np.array_split(worth_showing, min(SLICES, len(worth_showing)))
     return [int(s[interest[s].argmax()] if interest[s].any() else s[len(s) // 2]) for s in slabs]
+
+
+def _window(tissue: Array) -> tuple[float, float]:
+    """Black and white levels that keep ordinary tissue a middle grey, against which lesions show."""
+    tissue = tissue[np.isfinite(tissue)]
+    darkest, middle, brightest = np.percentile(tissue, [0.5, 50, 99.8]) if tissue.size else (0, 0, 1)
+    black = min(darkest, 0)
+    return black, max(brightest, black + 1.8 * (middle - black))
 
 
 def _bytes(values: Array, brain: Array, low: float, high: float) -> Array:
@@ -124,9 +132,9 @@ def _heat_palette() -> bytes:
 @cache
 def _lettering() -> Image.Image:
     """Row names and the marks L and R, the same in every picture."""
-    layer = Image.new("L", (SLICES * TILE[0], ROWS * TILE[1]))
+    layer = Image.new("L", SIZE)
     draw, font = ImageDraw.Draw(layer), ImageFont.load_default(12)
-    for row, name in enumerate(("Scan", "Reconstruction", "Heatmap", "Outlines")):
+    for row, name in enumerate(ROWS):
         draw.text((3, row * TILE[1] + 1), name, 255, font)
         for column in range(SLICES):
             bottom = (row + 1) * TILE[1] - 6

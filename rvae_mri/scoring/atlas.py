@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine
 
-from rvae_mri.errors import SettingsError
+from rvae_mri.errors import SettingsError, SubjectError
+from rvae_mri.study import Source, read_volume
 from rvae_mri.volume import Array, Volume
 
 
@@ -37,9 +38,6 @@ class Atlas:
 
 def read_atlas(path: Path) -> Atlas:
     """Read a label image, and the names in the BIDS-style table beside it (`aal.nii.gz`, `aal.tsv`)."""
-    from rvae_mri.errors import SubjectError
-    from rvae_mri.study import Source, read_volume
-
     try:
         volume = read_volume(Source(path))
     except SubjectError as error:

@@ -1,0 +1,48 @@
+"""What a plain threshold achieves: the scan over its brain median, median-filtered, with no learning."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from rvae_mri.contrasts import CONTRASTS
+from rvae_mri.errors import SubjectError
+from rvae_mri.resample import resample
+from rvae_mri.scoring.boxes import bounding_box
+from rvae_mri.scoring.median import median_filter
+from rvae_mri.volume import Array, Volume
+
+CUBES = (3, 5)
+
+
+def baseline_contrasts(available: Collection[str]) -> list[str]:
+    """FLAIR and DWI where present. Without either, the contrast in which lesions stand out most."""
+    usual = [name for name in ("flair", "dwi") if name in available]
+    return usual or sorted(available, key=lambda name: (-abs(CONTRASTS[name].bright), name))[:1]
+
+
+def baseline_maps(scan: Volume, contrast: str, region: Volume) -> dict[int, Array]:
+    """A score on the boolean `region`'s grid for each size of cube, negated where lesions are dark.
+
+    The cube is in the scan's own voxels, so that a coarse DWI is filtered as well under a fine FLAIR.
+    """
+    finite = np.isfinite(scan.data)
+    scan = scan if finite.all() else scan.holding(np.where(finite, scan.data, 0))
+    on_grid = scan.grid.same_as(region.grid)
+    level = _brain_median(scan.data if on_grid else resample(scan, region.grid), region.data)
+    if level <= 0:
+        raise SubjectError(f"The {contrast} scan has no positive median within the analysed region.")
+    scale = np.float32((1 if CONTRASTS[contrast].bright > 0 else -1) / level)
+    maps = {}
+    for cube in CUBES:
+        filtered = median_filter(scan.data, (cube,) * 3, region.data if on_grid else scan.data != 0)
+        maps[cube] = filtered if on_grid else resample(scan.holding(filtered), region.grid)
+        maps[cube] *= scale
+    return maps
+
+
+def _brain_median(scan: Array, region: Array) -> float:
+    """Over the region, or over all the signal where the region is a few slices of a skull-stripped scan."""
+    signal = scan != 0
+    stripped = np.count_nonzero(signal[bounding_box(region)]) <= 1.02 * np.count_nonzero(region)
+    values = scan.T[(signal if stripped else region).T]
+    return float(np.median(values)) if values.size else 0.0

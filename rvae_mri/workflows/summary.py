@@ -1,0 +1,36 @@
+"""The cohort's tables and report, made from the output folder alone."""
+
+import os
+from pathlib import Path
+
+from filelock import FileLock
+
+from rvae_mri.errors import RvaeError
+from rvae_mri.progress import stage
+from rvae_mri.report.page import write_page
+from rvae_mri.report.tables import lesion_table, subject_table, write_table
+from rvae_mri.results import ResultFolder, SubjectRecord
+
+
+def write_summary(out: str | Path) -> list[SubjectRecord]:
+    """Write `subjects.csv`, `lesions.csv` and `report.html`, and return the records that they show.
+
+    Shards take turns, and each reads the records only once it has its turn, so the last leaves nothing out.
+    """
+    folder = ResultFolder(Path(out))
+    folder.read_run()
+    require_writable(folder)
+    with stage("report"), FileLock(folder.root / ".summary.lock"):
+        records = folder.records()
+        metrics = folder.read_metrics(records)
+        if metrics is None:
+            folder.clear_metrics()
+        write_table(folder.subjects_table, subject_table(records, metrics))
+        write_table(folder.lesions_table, lesion_table(records))
+        write_page(folder, records, metrics)
+    return records
+
+
+def require_writable(folder: ResultFolder) -> None:
+    if not os.access(folder.root, os.W_OK | os.X_OK):
+        raise RvaeError(f"Cannot write to {folder.root}. Change its permissions, or work on a copy.")
