@@ -11,6 +11,7 @@ from rvae_mri.study.grouping import Candidate, group_by
 from rvae_mri.study.images import count_volumes
 from rvae_mri.study.source import Source
 
+_FAMILIES = ("mni", "preprocessed", "plain", "original")  # in order of preference
 _RUN = re.compile(r"_run-(\d+)")
 
 
@@ -27,7 +28,7 @@ class Choice:
 def choose(candidates: list[Candidate]) -> Choice:
     choice = Choice()
     usable = [item for item in candidates if item.role in CONTRASTS or item.role in names.MASKS]
-    usable = _one_family(_without_raw_diffusion(usable, choice.notes), choice.notes)
+    usable = _one_family(_without_raw_diffusion(_raw_before_derived(usable), choice.notes), choice.notes)
     for role, rivals in group_by(usable, lambda item: str(item.role)).items():
         if role == names.BARE_MASK:
             choice.bare_masks = tuple(item.source for item in rivals)
@@ -71,28 +72,34 @@ def _family(item: Candidate) -> str:
     return "original" if folders & {"orig", "raw"} else "plain"
 
 
+def _raw_before_derived(items: list[Candidate]) -> list[Candidate]:
+    derived = [item for item in items if item.role in CONTRASTS and "derivatives" in item.folders]
+    rest = [item for item in items if item not in derived]
+    return rest if any(item.role in CONTRASTS for item in rest) else items
+
+
 def _one_family(items: list[Candidate], notes: list[str]) -> list[Candidate]:
     """Keep one stage of processing whole, since different stages need not lie in one space."""
-    if any(item.role in CONTRASTS and "derivatives" not in item.folders for item in items):
-        items = [item for item in items if item.role not in CONTRASTS or "derivatives" not in item.folders]
     scans = group_by((item for item in items if item.role in CONTRASTS), _family)
-    offered = {family: {item.role for item in group} for family, group in scans.items()}
+    offered = {family: {item.role for item in scans[family]} for family in _FAMILIES if family in scans}
     everything = set().union(*offered.values())
-    if sum(map(len, offered.values())) > len(everything):
-        reference = next(name for name in CONTRASTS if name in everything)
-        ranked = [family for family in ("mni", "preprocessed", "plain", "original") if family in offered]
-        best = max(ranked, key=lambda name: (reference in offered[name], len(offered[name]) > 1))
-        notes.append(f"Took the {best} family whole ({listing(scans[best])}), and no other version.")
-        unmarked_masks_fit = best != "mni"
-        return [
-            item
-            for item in items
-            if _family(item) == best
-            or (item.role in names.MASKS and _family(item) == "plain" and unmarked_masks_fit)
-        ]
-    stray = [item for item in items if "mni" not in scans and _family(item) == "mni"] if scans else []
+    repeated = sum(map(len, offered.values())) > len(everything)
+    if not repeated and not ("mni" in scans and len(scans) > 1):
+        return _masks_in_the_scans_space(items, "mni" in scans, notes) if scans else items
+    reference = next(name for name in CONTRASTS if name in everything)
+    best = max(offered, key=lambda family: (reference in offered[family], len(offered[family]) > 1))
+    notes.append(f"Took the {best} family whole ({listing(scans[best])}), and no other version.")
+    for_masks = {best} if best == "mni" else {best, "plain"}
+    return [item for item in items if _family(item) in (for_masks if item.role in names.MASKS else {best})]
+
+
+def _masks_in_the_scans_space(items: list[Candidate], in_mni: bool, notes: list[str]) -> list[Candidate]:
+    """An unmarked mask may go with MNI scans, unless a marked one does. An MNI mask goes with no others."""
+    marked = [item for item in items if _family(item) == "mni"]
+    roles = {item.role for item in marked}
+    stray = [item for item in items if item not in marked and item.role in roles] if in_mni else marked
     if stray:
-        notes.append(f"Left out {listing(stray)}: in MNI space, unlike the scans.")
+        notes.append(f"Left out {listing(stray)}: named for another space than the scans.")
     return [item for item in items if item not in stray]
 
 

@@ -2,15 +2,17 @@
 
 import json
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rvae_mri.errors import SubjectError
 
 _NAME = re.compile(r"[^.]+|.*\.(?:dcm|dicom|ima|\d+)", re.IGNORECASE)
+_SCRATCH_PREFIX = "rvae-mri-dicom-"
 
 
 def is_dicom(file: Path) -> bool:
@@ -57,14 +59,30 @@ def _dcm2niix(folder: Path, *options: str) -> Iterator[list[Path]]:
         import dcm2niix
     except ImportError as error:
         raise SubjectError(f"{folder} is DICOM, which needs: pip install 'rvae-mri[dicom]'") from error
-    with tempfile.TemporaryDirectory(prefix="rvae-mri-dicom-") as scratch:
+    with _scratch() as scratch:
         # Ignore the user's defaults file, stay out of subfolders, and name files by series.
-        command = [dcm2niix.bin, "-g", "i", "-d", "0", "-f", "%s-%d", *options, "-o", scratch]
+        command = [dcm2niix.bin, "-g", "i", "-d", "0", "-f", "%s-%d", *options, "-o", str(scratch)]
         run = subprocess.run([*command, folder.absolute()], capture_output=True, text=True, errors="replace")
-        output = sorted(Path(scratch).iterdir())
+        output = sorted(scratch.iterdir())
         if run.returncode or not output:
             said = [line for line in (run.stdout + run.stderr).splitlines() if re.match("Error|Warn", line)]
             raise SubjectError(
                 f"{folder} is not a readable DICOM series. dcm2niix says: {' '.join(said[:2])}"
             )
+        yield output
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A private temporary folder, locked while in use. Unlocked ones are a killed run's, and are deleted."""
+    from filelock import FileLock
+
+    for left in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/output"):
+        with suppress(OSError), FileLock(left.with_name("lock"), blocking=False):
+            shutil.rmtree(left.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "lock")),
+    ):
+        (output := Path(folder, "output")).mkdir()
         yield output

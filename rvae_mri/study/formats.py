@@ -1,6 +1,7 @@
 """Opening each image format, so that its header can be judged before any voxel is read."""
 
 import logging
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ _DAMAGE: tuple[Any, ...] = (
     *(EOFError, OSError, RuntimeError, ValueError),
     *(isal_zlib.error, zlib.error, HeaderDataError, ImageFileError, WrapStructError),
 )
+_ITK_PREAMBLE = re.compile(r".*ERROR: (?:\w+\(\w+\): )?", re.DOTALL)
 _repairs = logging.Logger("header repairs", logging.CRITICAL)  # nibabel's own logger prints them
 
 
@@ -59,10 +61,9 @@ def opened(source: Source) -> Iterator[Stored]:
         except PermissionError:
             raise
         except _DAMAGE as error:
-            cause = str(error).strip().splitlines() or [type(error).__name__]
+            cause = _ITK_PREAMBLE.sub("", str(error)).strip().partition("\n")[0]
             raise SubjectError(
-                f"{path} is truncated, damaged or not what its name says ({cause[0]}). "
-                "Copy or export it again."
+                f"{path} is truncated, damaged or not what its name says ({cause}). Copy or export it again."
             ) from error
 
 

@@ -21,6 +21,7 @@ _COLUMN_OF = {
     **{name.replace("_", ""): name for name in ("subject", *_MASKS, *_DETAILS)},
 }
 _NO_FILE = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
+_TO_FILL_IN = "?"
 _OPTION = re.compile(r"#(channel|series|ignore)=(\d+)$")
 
 
@@ -36,7 +37,7 @@ def read_manifest(path: Path) -> tuple[list[Found], list[str]]:
     columns = [_column(cell) for cell in header.cells]
     if twice := sorted({name for name in columns if name and columns.count(name) > 1}):
         raise StudyError(f"{path}, line {header.line}: more than one column is {', '.join(twice)}.")
-    rows = [row for row in rows if row.cells != header.cells]
+    rows = [row for row in rows if row.cells != header.cells and not _is_remark(row, columns)]
     if faults := [f"line {row.line}: {fault}" for row in rows if (fault := _fault(row, columns))]:
         raise StudyError(f"{path} cannot be used.\n" + "\n".join(faults))
     if not rows:
@@ -58,10 +59,11 @@ def write_manifest(study: Study, path: Path) -> None:
     extra = list(dict.fromkeys(name for subject in study for name in subject.columns))
     rows = [["subject", *study.contrasts, *_MASKS, *_DETAILS, *extra]]
     for subject in study:
-        sources = [*map(subject.images.get, study.contrasts), subject.lesion_mask, subject.brain_mask]
+        scans = [_cell(subject.images.get(name), folder) or _TO_FILL_IN for name in study.contrasts]
+        masks = [_cell(subject.lesion_mask, folder), _cell(subject.brain_mask, folder)]
         details = [subject.person, subject.session, subject.site]
         carried = [subject.columns.get(name, "") for name in extra]
-        rows.append([subject.id, *(_cell(source, folder) for source in sources), *details, *carried])
+        rows.append([subject.id, *scans, *masks, *details, *carried])
     # Excel needs the byte-order mark to read accents.
     with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file).writerows([safe_cell(cell) for cell in row] for row in rows)
@@ -106,6 +108,12 @@ def _column(cell: str) -> str:
     return _COLUMN_OF.get(re.sub(r"[\s_-]", "", cell.lower()), cell)
 
 
+def _is_remark(row: _Row, columns: list[str]) -> bool:
+    """A row of units or totals, say, which names neither a subject nor a file."""
+    cells = zip(columns, row.cells, strict=False)
+    return not any(cell for name, cell in cells if name in ("subject", *CONTRASTS, *_MASKS))
+
+
 def _fault(row: _Row, columns: list[str]) -> str:
     cells = dict(zip(columns, row.cells, strict=False))
     if any(row.cells[len(columns) :]):
@@ -114,6 +122,8 @@ def _fault(row: _Row, columns: list[str]) -> str:
         return "the subject cell is empty."
     if any("\n" in cells.get(name, "") for name in _COLUMN_OF.values()):
         return "a cell runs over several lines. Look for a quote that is not closed."
+    if any("\0" in cell for cell in row.cells):
+        return "a cell holds a NUL character."
     return ""
 
 
@@ -121,6 +131,11 @@ def _subject(row: _Row, columns: list[str], folder: Path) -> Found:
     cells = {name: "" for name in columns if name}
     cells |= {name: cell for name, cell in zip(columns, row.cells, strict=False) if name}
     given = cells.pop("subject")
+    unclear = {
+        name: f"The manifest has {_TO_FILL_IN} for {name}. Name the scan, or delete the row."
+        for name in CONTRASTS
+        if cells.get(name) == _TO_FILL_IN
+    }
     sources = {name: _source(cells.pop(name, ""), folder) for name in (*CONTRASTS, *_MASKS)}
     subject = Subject(
         id=safe_id(given),
@@ -133,11 +148,11 @@ def _subject(row: _Row, columns: list[str], folder: Path) -> Found:
         columns=cells,
         notes=() if safe_id(given) == given else (f"Renamed from {given!r}, which cannot name a folder.",),
     )
-    return Found(subject, f"line {row.line}")
+    return Found(subject, f"line {row.line}", unclear)
 
 
 def _source(cell: str, folder: Path) -> Source | None:
-    if cell.lower() in _NO_FILE:
+    if cell.lower() in _NO_FILE or cell == _TO_FILL_IN:
         return None
     options: dict[str, list[int]] = {"channel": [], "series": [], "ignore": []}
     while option := _OPTION.search(cell):

@@ -1,5 +1,6 @@
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -8,7 +9,7 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from rvae_mri.errors import StudyError, SubjectError
 from rvae_mri.resample import resample
-from rvae_mri.study import Source, load_study, read_volume, to_image, write_manifest
+from rvae_mri.study import Source, dicom, load_study, read_volume, to_image, write_manifest
 from rvae_mri.volume import Grid
 
 pytest.importorskip("dcm2niix")
@@ -91,6 +92,16 @@ def test_two_series_where_one_is_expected_are_both_named(tmp_path):
     write_series(tmp_path, "second", 2)
     with pytest.raises(SubjectError, match=r"1-first, 2-second.*#series=N"):
         read_volume(Source(tmp_path))
+
+
+def test_what_a_killed_run_converted_is_deleted_and_a_live_runs_is_not(tmp_path):
+    write_series(tmp_path, "flair", 1)
+    abandoned = Path(tempfile.gettempdir(), "rvae-mri-dicom-killed", "output")
+    abandoned.mkdir(parents=True)
+    (abandoned / "1-flair.nii").touch()
+    with dicom.converted(tmp_path, None) as live:
+        read_volume(Source(tmp_path))
+        assert live.exists() and not abandoned.parent.exists()
 
 
 def test_without_the_extra_the_message_says_what_to_install(tmp_path, monkeypatch):

@@ -55,6 +55,20 @@ def test_a_gap_in_a_family_is_not_filled_from_another_space(layout):
     assert "No t2 scan" in load_study(root)["c"].problems[0]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "kept"),
+    [
+        ("FLAIRmni,T2mni,T1", "FLAIRmni T2mni"),
+        ("FLAIRmni,SEGMENTATION,SEGMENTATIONmni", "FLAIRmni SEGMENTATIONmni"),
+        ("FLAIRmni,SEGMENTATION", "FLAIRmni SEGMENTATION"),
+        ("FLAIR,SEGMENTATIONmni", "FLAIR"),
+    ],
+)
+def test_spaces_are_never_mixed(layout, pattern, kept):
+    (subject,) = load_study(layout(f"p/{{{pattern}}}.nii"))
+    assert " ".join(files(subject).values()).replace(".nii", "") == kept
+
+
 def test_fitbir(layout):
     root = layout("site/{TBI_INVT1000AA0,TBI_INVYM111BB1}{x1_mrtbi_AX_T2_FLAIR,_mrtbi_T1,_mrtbi_T2}_v1_3.nii")
     study = load_study(root)

@@ -21,6 +21,7 @@ SAVED = {
     "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "units row": CLEAN.replace("Age\n", "Age\n,,,,years\n"),
     "short rows": CLEAN.replace(",,\n", "\n"),
     "NA": CLEAN.replace(",,\n", ",NA,\n"),
     "backslashes": CLEAN.replace("/", "\\"),
@@ -63,6 +64,7 @@ def test_another_encoding_is_named(load, encoding):
         ("subject,flair\n1,\n", "No subject has a scan"),
         ("subject,t1,T1w\n1,a.nii,b.nii", "more than one column is t1"),
         ("subject,flair\n,a.nii\n2,b,c.nii", "(?s)line 2: the subject cell is empty.*line 3: 3 cells"),
+        ("subject,flair\np,a.nii\0", "NUL"),
         ("subject,flair\np,a.nii\nP,b.nii", "line 2 and line 3"),
         ('subject,flair\n1,"a.nii\n2,b.nii', "quote that is not closed"),
         ('subject,flair,note\n1,a.nii,"left\n2,b.nii,right', "quote that is not closed"),
@@ -108,7 +110,13 @@ def test_a_discovered_study_goes_back_in(layout, tmp_path):
     write_manifest(study, tmp_path / "study.csv")
     again = load_study(tmp_path / "study.csv")
     assert again.contrasts == study.contrasts and again[2].problems
-    assert list(again) == [replace(subject, notes=()) for subject in study]
+    assert list(again[:2]) == [replace(subject, notes=()) for subject in study[:2]]
+
+
+def test_an_undecided_contrast_is_not_dropped_on_the_way_back_in(layout, tmp_path):
+    write_manifest(load_study(layout("p/{ax_flair,sag_flair,t1}.nii")), tmp_path / "study.csv")
+    again = load_study(tmp_path / "study.csv")
+    assert again.contrasts == ("flair", "t1") and "? for flair" in again[0].problems[0]
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+x", "-2+3", "@x", "\t=1", " =1", "'=1"])
