@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from rvae_mri.errors import RvaeError
 from rvae_mri.files import digest, write_text
@@ -30,7 +30,7 @@ class RunRecord(Record):
     """What the report needs to know of the model, whose own folder may be elsewhere."""
 
     model: str  # its fingerprint
-    threshold: float
+    threshold: float  # the model's own, whatever the masks were cut at
     settings: dict[str, Any]
     versions: dict[str, str] = {}
     training_subjects: int = 0
@@ -56,6 +56,7 @@ class SubjectRecord(Record):
     notes: tuple[str, ...] = ()
     columns: dict[str, str] = {}  # person, session, site and the manifest's own columns
     measures: dict[str, float] = {}  # further numbers for the table, such as the brain's volume
+    atlas: str = ""  # a digest of the atlas that named the lesions' regions
     lesions: tuple[Lesion, ...] = ()
 
     @property
@@ -94,6 +95,14 @@ class ResultFolder:
     def report_file(self) -> Path:
         return self.root / "report.html"
 
+    @property
+    def frequency_file(self) -> Path:
+        return self.root / "lesion_frequency_mni.nii.gz"
+
+    @property
+    def coverage_file(self) -> Path:
+        return self.root / "lesion_coverage_mni.nii.gz"
+
     def subject_folder(self, subject: str) -> Path:
         return self.root / "subjects" / subject
 
@@ -114,7 +123,7 @@ class ResultFolder:
         """Declare the model whose results follow. Those of any other model are stale from here on."""
         if _read(self.run_file, RunRecord) != run:
             self.clear_summary()
-            write_text(self.run_file, run.model_dump_json(indent=1))
+            _write(self.run_file, run)
 
     def read_run(self) -> RunRecord:
         run = _read(self.run_file, RunRecord)
@@ -128,7 +137,7 @@ class ResultFolder:
     def write_record(self, record: SubjectRecord) -> None:
         """Call this last, once the subject's maps and preview are in place."""
         self.clear_summary()
-        write_text(self.record_file(record.subject), record.model_dump_json(indent=1))
+        _write(self.record_file(record.subject), record)
 
     def read_record(self, subject: str) -> SubjectRecord | None:
         """The record, of whichever model, or None if it is absent or damaged, or its maps are gone."""
@@ -176,13 +185,18 @@ class ResultFolder:
             folder.rmdir()
 
     def clear_metrics(self) -> None:
-        self.metrics_file.unlink(missing_ok=True)
+        """Remove everything that evaluation wrote."""
+        if self.metrics_file.exists():
+            self.metrics_file.unlink(missing_ok=True)
+            for subject in self.subjects():
+                self.preview_file(subject, truth=True).unlink(missing_ok=True)
         self.roc_file.unlink(missing_ok=True)
 
     def clear_summary(self) -> None:
         """Remove everything that describes the cohort as a whole."""
         self.clear_metrics()
-        for path in (self.subjects_table, self.lesions_table, self.report_file):
+        tables = (self.subjects_table, self.lesions_table)
+        for path in (*tables, self.report_file, self.frequency_file, self.coverage_file):
             path.unlink(missing_ok=True)
 
     def _current(self, subject: str, model: str) -> SubjectRecord:
@@ -200,8 +214,12 @@ def results_key(records: list[SubjectRecord]) -> str:
     return digest([(r.subject, r.status, r.model, r.key, r.threshold) for r in records])
 
 
+def _write(path: Path, record: Record) -> None:
+    write_text(path, json.dumps(record.model_dump(), indent=1))
+
+
 def _read(path: Path, kind: type[R]) -> R | None:
     try:
-        return kind.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        return kind.model_validate(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None

@@ -68,7 +68,7 @@ def write_page(folder: ResultFolder, records: list[SubjectRecord], metrics: dict
         embed=_embed,
     )
     with atomic(folder.report_file) as partial:
-        page.dump(str(partial), "utf-8")
+        page.dump(str(partial), "utf-8", errors="replace")
 
 
 def _entry(folder: ResultFolder, record: SubjectRecord, metrics: dict[str, Any] | None) -> Entry:
@@ -96,7 +96,7 @@ def _flattened(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _training_curve(run: RunRecord) -> dict[str, Any] | None:
-    """Points on a unit square. The first steps' huge losses run off the top, or they would flatten the rest."""
+    """Points on a unit square. The first losses run off the top, or they would flatten the rest."""
     if not run.losses:
         return None
     steps, losses = np.array(run.steps), np.array(run.losses)
@@ -105,6 +105,8 @@ def _training_curve(run: RunRecord) -> dict[str, Any] | None:
     points = zip(steps / steps[-1], np.maximum((high - losses) / (high - low), -100), strict=True)
     return {
         "points": " ".join(f"{x:.4f},{y:.4f}" for x, y in points),
-        "losses": [f"{loss:.4g}" for loss in np.linspace(high, low, 5)],
+        "losses": [
+            f"{loss:,.0f}" if high - low > 20 else f"{loss:.4g}" for loss in np.linspace(high, low, 5)
+        ],
         "steps": [f"{step:.0f}" for step in np.linspace(0, steps[-1], 5)],
     }

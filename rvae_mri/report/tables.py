@@ -69,7 +69,7 @@ def lesion_table(records: list[SubjectRecord]) -> Table:
 
 
 def write_table(path: Path, table: Table) -> None:
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(safe_cell, table.columns))
         writer.writerows([_cell(row.get(name)) for name in table.columns] for row in table.rows)

@@ -5,7 +5,6 @@ GIL while it does. The rest is laying each window out as one such row with as li
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from rvae_mri.scoring.boxes import bounding_box
 from rvae_mri.volume import Array
@@ -38,19 +37,21 @@ def _medians(slab: Array, size: tuple[int, int, int], wanted: Array) -> Array:
     Each step moves one axis of the window innermost, after which a window is a contiguous run of memory.
     """
     depth, height, width = size
-    rows, columns = np.nonzero(wanted)
-    top, left = rows[0], columns.min()
-    slab = slab[:, top : rows[-1] + height, left : columns.max() + width]
-    pencils = np.stack(list(slab), -1).reshape(slab.shape[1], -1)
-    sheets = _runs(pencils, width * depth, depth).transpose(1, 0, 2).copy()
-    windows = _runs(sheets.reshape(len(sheets), -1), height * width * depth, width * depth)
-    windows = windows[columns - left, rows - top]
-    windows.sort()
-    return _flip_negatives(windows[:, windows.shape[1] // 2])
+    rows, columns = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
+    slab = slab[:, rows[0] : rows[-1] + height, columns[0] : columns[-1] + width]
+    pencils = np.ascontiguousarray(np.stack(list(slab), -1).reshape(slab.shape[1], -1))
+    sheets = _runs(pencils, width * depth, depth).T.copy().view(np.int32)
+    windows = _runs(sheets, height * width * depth, width * depth).T
+    picked = windows[wanted[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]]
+    values = picked.view(np.int32).reshape(len(picked), -1)
+    values.sort()
+    return _flip_negatives(values[:, values.shape[1] // 2])
 
 
 def _runs(lines: Array, length: int, step: int) -> Array:
-    return sliding_window_view(lines, length, axis=1)[:, ::step]
+    """Overlapping runs along each line, each as one opaque item so that it is copied in one go."""
+    shape = (len(lines), (lines.shape[1] - length) // step + 1)
+    return np.ndarray(shape, f"V{4 * length}", lines, strides=(lines.strides[0], 4 * step))
 
 
 def _flip_negatives(bits: Array) -> Array:

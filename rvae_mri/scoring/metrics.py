@@ -15,7 +15,7 @@ import numpy as np
 from rvae_mri.scoring.histogram import COARSE, FINE, Histogram
 from rvae_mri.volume import Array
 
-MOST_BINS = 250_000
+MERGED_AT_ONCE = 6
 SUBJECT_CUTS = 1000
 
 
@@ -81,6 +81,10 @@ class ScoreHistograms:
         truth = truth.astype(bool, copy=False)
         return cls(Histogram.of(scores[truth]), Histogram.of(scores[~truth]))
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(Histogram.joined([p.lesion for p in parts]), Histogram.joined([p.healthy for p in parts]))
+
     def rebinned(self, share: float) -> Self:
         return type(self)(self.lesion.rebinned(share), self.healthy.rebinned(share))
 
@@ -89,7 +93,7 @@ class ScoreHistograms:
 
 
 class VoxelScores:
-    """Pools scores against the truth. Memory is fixed but for about 40 kB a subject."""
+    """Pools scores against the truth. It holds a few megabytes, and about 40 kB a subject."""
 
     def __init__(self) -> None:
         self._pooled: list[ScoreHistograms] = []
@@ -106,17 +110,21 @@ class VoxelScores:
         """The quick half of `add`, for callers who make the histograms on other threads."""
         self._subjects.append(subject.rebinned(COARSE))
         self._pooled.append(subject)
-        if sum(len(part.lesion.values) + len(part.healthy.values) for part in self._pooled) > MOST_BINS:
-            self._pooled = [self._joined().rebinned(FINE)]
+        # Merging like the carries of a counter keeps both the parts and each score's roundings few.
+        count = len(self)
+        while count % MERGED_AT_ONCE == 0:
+            last = slice(-MERGED_AT_ONCE, None)
+            self._pooled[last] = [ScoreHistograms.joined(self._pooled[last]).rebinned(FINE)]
+            count //= MERGED_AT_ONCE
 
     def curve(self) -> Curve:
         """Of all voxels pooled."""
-        pooled = self._joined()
+        pooled = ScoreHistograms.joined(self._pooled)
         return pooled.curve(_cuts(pooled.lesion.values, pooled.healthy.values))
 
     def subject_curves(self) -> Curve:
         """A row for each subject, at common cuts spread over both kinds of voxel."""
-        pooled = self._joined()
+        pooled = ScoreHistograms.joined(self._pooled)
         cuts = _cuts(_spread(pooled.lesion, SUBJECT_CUTS), _spread(pooled.healthy, SUBJECT_CUTS // 4))
         curves = [subject.curve(cuts) for subject in self._subjects]
         return Curve(cuts, np.stack([c.hits for c in curves]), np.stack([c.false_alarms for c in curves]))
@@ -125,12 +133,6 @@ class VoxelScores:
         """Each subject's Dice if scores of at least `cut` were called lesion."""
         cuts = np.array([cut, -np.inf])
         return np.array([subject.curve(cuts).dice[0] for subject in self._subjects])
-
-    def _joined(self) -> ScoreHistograms:
-        return ScoreHistograms(
-            Histogram.joined([part.lesion for part in self._pooled]),
-            Histogram.joined([part.healthy for part in self._pooled]),
-        )
 
 
 def _spread(histogram: Histogram, count: int) -> Array:

@@ -20,7 +20,8 @@ from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
 from rvae_mri.scoring.cohort import CohortScores, SubjectScores, score_subject
 from rvae_mri.study import Source, Study, Subject, read_lesion_mask, read_volume
 from rvae_mri.volume import Array, Volume
-from rvae_mri.workflows.summary import require_writable, write_summary
+from rvae_mri.workflows.destination import require_writable
+from rvae_mri.workflows.summary import write_summary
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ def evaluate(
     ours = folder.run_file.exists()
     records = folder.records() if ours else []
     cases, not_scored = _cases(study, folder, {r.subject: r for r in records} if ours else None)
-    require_writable(folder)
-    folder.clear_summary() if ours else folder.clear_metrics()
+    require_writable(folder.root)
+    folder.clear_metrics()
     try:
         metrics = _score_cases(cases, folder, workers, progress)
         metrics |= {"not_scored": not_scored, "results_key": results_key(records)}
@@ -168,7 +169,7 @@ def _baselines(
     subject: Subject, contrasts: list[str], scans: dict[str, Volume], region: Volume
 ) -> dict[tuple[str, int], Array]:
     """A scan that is missing or unusable costs the cohort that baseline, with a note, and nothing else."""
-    baselines = {}
+    baselines: dict[tuple[str, int], Array] = {}
     for contrast in (name for name in contrasts if name in subject.images):
         try:
             scan = scans[contrast] if contrast in scans else read_volume(subject.images[contrast])
@@ -190,8 +191,8 @@ def _notes(figures: dict[str, Any], subjects: dict[str, Any], contrasts: list[st
     )
     if outside_ml > 0.01 * inside_ml:
         notes.append(
-            f"{outside_ml / (outside_ml + inside_ml):.0%} of the true lesion volume ({outside_ml:.1f} ml) lies "
-            "outside the analysed voxels. Only the Dice against the whole true mask counts it as missed."
+            f"{outside_ml / (outside_ml + inside_ml):.0%} of the true lesion volume ({outside_ml:.1f} ml) "
+            "lies outside the analysed voxels. Only the Dice against the whole true mask counts it as missed."
         )
     if inside_ml == 0:
         notes.append("No analysed voxel is a true lesion, so the voxel metrics are undefined.")

@@ -1,15 +1,12 @@
 """The cohort's tables and report, made from the output folder alone."""
 
-import os
 from pathlib import Path
 
-from filelock import FileLock
-
-from rvae_mri.errors import RvaeError
 from rvae_mri.progress import stage
 from rvae_mri.report.page import write_page
 from rvae_mri.report.tables import lesion_table, subject_table, write_table
 from rvae_mri.results import ResultFolder, SubjectRecord
+from rvae_mri.workflows.destination import exclusive, require_writable
 
 
 def write_summary(out: str | Path) -> list[SubjectRecord]:
@@ -19,8 +16,8 @@ def write_summary(out: str | Path) -> list[SubjectRecord]:
     """
     folder = ResultFolder(Path(out))
     folder.read_run()
-    require_writable(folder)
-    with stage("report"), FileLock(folder.root / ".summary.lock"):
+    require_writable(folder.root)
+    with exclusive(folder.root, "summary"), stage("report"):
         records = folder.records()
         metrics = folder.read_metrics(records)
         if metrics is None:
@@ -29,8 +26,3 @@ def write_summary(out: str | Path) -> list[SubjectRecord]:
         write_table(folder.lesions_table, lesion_table(records))
         write_page(folder, records, metrics)
     return records
-
-
-def require_writable(folder: ResultFolder) -> None:
-    if not os.access(folder.root, os.W_OK | os.X_OK):
-        raise RvaeError(f"Cannot write to {folder.root}. Change its permissions, or work on a copy.")

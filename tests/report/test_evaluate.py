@@ -1,0 +1,138 @@
+import json
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+from sklearn import metrics as sklearn
+
+from rvae_mri.errors import RvaeError, StudyError
+from rvae_mri.study import Source, read_volume, write_volume
+from rvae_mri.workflows.evaluate import evaluate
+from rvae_mri.workflows.summary import write_summary
+
+
+@pytest.fixture
+def pair(bench):
+    bench.add("a", trained_on=True)
+    bench.add("b", radius=4, trained_on=False)
+    return bench
+
+
+def run(bench):
+    """The metrics as the file holds them, which must be strict JSON."""
+    returned = evaluate(bench.study, bench.folder.root)
+    assert json.loads(bench.folder.metrics_file.read_text(), parse_constant=pytest.fail) == returned
+    return returned
+
+
+def load(path):
+    return nibabel.load(path).get_fdata()
+
+
+def rewrite(path, change):
+    volume = read_volume(Source(path))
+    write_volume(path, volume.holding(change(volume.data)))
+
+
+def test_figures_match_sklearn_on_the_exported_maps(pair):
+    truth, heat, dices = [], [], []
+    for subject in pair.study:
+        region = load(pair.folder.map_file(subject.id, "region")) > 0
+        truth.append(load(subject.lesion_mask.path)[region])
+        heat.append(load(pair.folder.map_file(subject.id, "heatmap"))[region])
+        dices.append(sklearn.f1_score(truth[-1], load(pair.folder.map_file(subject.id, "mask"))[region]))
+    metrics, pooled = run(pair), (np.concatenate(truth), np.concatenate(heat))
+    assert metrics["voxel_auroc"] == pytest.approx(sklearn.roc_auc_score(*pooled), abs=1e-4)
+    assert metrics["voxel_auprc"] == pytest.approx(sklearn.average_precision_score(*pooled), abs=1e-4)
+    assert metrics["subject_dice"] == pytest.approx(np.mean(dices))
+    assert [float(row["dice"]) for row in pair.rows()] == pytest.approx(dices)
+    assert (metrics["trained_on"], metrics["held_out"]["subject_dice"]) == (["a"], pytest.approx(dices[1]))
+    assert 0.5 < metrics["baselines"]["flair"]["voxel_auprc"] < 1
+    assert pair.folder.roc_file.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_folder_of_nothing_but_maps_is_scored(pair):
+    expected = run(pair)["voxel_auprc"]
+    for path in pair.folder.root.rglob("*.*"):
+        if not path.name.endswith(".nii.gz"):
+            path.unlink()
+    metrics = run(pair)
+    assert (metrics["voxel_auprc"], metrics["held_out"]) == (expected, None)
+
+
+FAULTS = {
+    "1_lesion.nii": lambda b: b.subjects[1].lesion_mask.path.write_bytes(b"junk"),
+    "changed since detection": lambda b: rewrite(b.subjects[1].images["flair"].path, np.flip),
+    "NaN or infinite": lambda b: rewrite(b.folder.map_file("b", "heatmap"), lambda data: data * np.nan),
+    "not on the heatmap's grid": lambda b: rewrite(b.folder.map_file("b", "mask"), lambda data: data[1:]),
+    "no voxel was analysed": lambda b: rewrite(b.folder.map_file("b", "region"), np.zeros_like),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_bad_file_fails_that_subjects_scoring_alone(pair, cause):
+    FAULTS[cause](pair)
+    metrics = run(pair)
+    assert list(metrics["subjects"]) == ["a"]
+    assert cause in metrics["failed"]["b"]
+    row = pair.rows()[1]
+    assert (row["status"], row["dice"]) == ("ok", "")
+    assert cause in row["message"]
+
+
+def test_subjects_without_a_mask_or_a_current_result_are_named(pair):
+    pair.subjects.append(replace(pair.add("c"), id="d"))
+    pair.subjects[2] = replace(pair.subjects[2], lesion_mask=None)
+    pair.folder.forget("b")
+    metrics = run(pair)
+    assert (list(metrics["subjects"]), list(metrics["not_scored"])) == (["a"], ["b", "c", "d"])
+    assert "3 subjects could not be scored" in pair.page()
+
+
+def test_a_cohort_without_lesions_has_undefined_voxel_metrics(bench):
+    bench.add("healthy", radius=0)
+    metrics = run(bench)
+    assert [metrics[name] for name in ("voxel_auroc", "voxel_auprc", "best_dice")] == [None] * 3
+    assert "undefined" in bench.page()
+
+
+def test_lesion_outside_the_region_gets_a_note(pair):
+    rewrite(pair.folder.map_file("b", "region"), lambda data: data * (np.arange(12) < 6))
+    assert "outside the analysed voxels" in run(pair)["notes"][0]
+
+
+def test_a_baseline_is_given_only_if_it_covers_every_subject(pair):
+    pair.subjects = [replace(s, images=s.images | {"dwi": s.images["flair"]}) for s in pair.subjects]
+    assert list(run(pair)["baselines"]) == ["flair", "dwi"]
+    pair.subjects[1].images["dwi"] = Source(pair.root / "absent.nii")
+    metrics = run(pair)
+    assert (list(metrics["baselines"]), metrics["subject_count"]) == (["flair"], 2)
+    assert "no DWI baseline" in metrics["notes"][0]
+
+
+def test_old_metrics_do_not_outlive_a_failed_evaluation(pair):
+    run(pair)
+    for subject in pair.study:
+        subject.lesion_mask.path.write_bytes(b"")
+    with pytest.raises(StudyError, match="No subject could be scored"):
+        run(pair)
+    assert not {"metrics.json", "roc.png", "a_evaluation.jpg"} & {p.name for p in pair.root.rglob("*")}
+    assert "AUPRC" not in pair.page()
+
+
+def test_metrics_of_other_results_are_dropped(pair):
+    run(pair)
+    old = pair.folder.metrics_file.read_bytes()
+    pair.add("c")
+    assert not pair.folder.metrics_file.exists()
+    pair.folder.metrics_file.write_bytes(old)
+    write_summary(pair.folder.root)
+    assert "dice" not in pair.rows()[0]
+    assert not pair.folder.metrics_file.exists()
+
+
+def test_the_wrong_folder_is_refused_and_left_alone(pair):
+    with pytest.raises(RvaeError, match="has no result for any subject"):
+        evaluate(pair.study, pair.root / "typo")
+    assert not (pair.root / "typo").exists()

@@ -1,0 +1,103 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import nibabel
+import pytest
+
+from rvae_mri.errors import RvaeError
+from rvae_mri.results import SubjectRecord
+from rvae_mri.workflows.summary import write_summary
+
+
+def test_tables_agree_with_the_mask(bench):
+    bench.add("007", flags=("thick slices",), columns={"age": "-3", "status": "patient"})
+    bench.fail("gone", "No FLAIR.")
+    write_summary(bench.folder.root)
+    (ok, failed), lesions = bench.rows(), bench.rows("lesions.csv")
+    volume_ml = nibabel.load(bench.folder.map_file("007", "mask")).get_fdata().sum() * 0.288
+    assert float(ok["lesion_volume_ml"]) == pytest.approx(volume_ml)
+    assert sum(float(lesion["volume_ml"]) for lesion in lesions) == pytest.approx(volume_ml)
+    assert int(ok["lesion_count"]) == len(lesions)
+    assert (lesions[0]["subject"], lesions[0]["side"]) == ("007", "right")
+    assert float(lesions[0]["x_mm"]) == pytest.approx(-36, abs=4)
+    assert [ok[name] for name in ("status", "manifest_status", "age")] == ["ok", "patient", "-3"]
+    assert [failed[name] for name in ("status", "message", "lesion_volume_ml")] == ["failed", "No FLAIR.", ""]
+
+
+def test_formulas_stay_text(bench):
+    bench.add("=1+1", columns={"@head": "+SUM(A1)"})
+    write_summary(bench.folder.root)
+    assert (bench.rows()[0]["subject"], bench.rows()[0]["'@head"]) == ("'=1+1", "'+SUM(A1)")
+    assert bench.rows("lesions.csv")[0]["subject"] == "'=1+1"
+
+
+def test_a_path_that_is_not_utf8_can_be_named_in_a_message(bench):
+    bench.fail("a", "M\udcfcller.nii is empty.")
+    write_summary(bench.folder.root)
+    assert bench.rows()[0]["message"] == "M?ller.nii is empty."
+
+
+STALE = {
+    "another model": lambda b: b.folder.write_run(b.run.model_copy(update={"model": "second"})),
+    "no record": lambda b: b.folder.record_file("a").unlink(),
+    "cut record": lambda b: b.folder.record_file("a").write_text('{"subject": "a", "sta'),
+    "lost map": lambda b: b.folder.map_file("a", "mask").unlink(),
+}
+
+
+@pytest.mark.parametrize("how", STALE)
+def test_a_stale_or_partial_result_is_a_failed_row(bench, how):
+    bench.add("a")
+    STALE[how](bench)
+    write_summary(bench.folder.root)
+    assert [(row["status"], row["lesion_count"]) for row in bench.rows()] == [("failed", "")]
+    assert bench.rows("lesions.csv") == []
+    assert "image/jpeg" not in bench.page()
+
+
+def test_a_moved_folder_needs_nothing_else(bench):
+    bench.add("a").images["flair"].path.unlink()
+    moved = shutil.move(bench.folder.root, bench.root / "elsewhere")
+    write_summary(moved)
+    page = (moved / "report.html").read_text(encoding="utf-8")
+    assert all(text in page for text in ("image/jpeg", "9.8.7", "larsen", "20 central axial slices"))
+
+
+@pytest.mark.parametrize(("threshold", "words"), [(0.3, "chosen without labels"), (0.5, "set by the user")])
+def test_the_methods_say_where_the_threshold_came_from(bench, threshold, words):
+    bench.add("a", threshold=threshold)
+    write_summary(bench.folder.root)
+    assert words in bench.page()
+
+
+def test_writers_side_by_side_lose_nothing(bench):
+    def shard(index):
+        bench.fail(f"s{index}", "No FLAIR.")
+        write_summary(bench.folder.root)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(shard, range(6)))
+    assert len(bench.rows()) == 6
+
+
+def test_removing_a_subject_keeps_the_users_files(bench):
+    bench.add("a")
+    mine = bench.folder.subject_folder("a") / "a_mask_edited.nii.gz"
+    mine.touch()
+    bench.folder.remove("a")
+    assert list(mine.parent.iterdir()) == [mine]
+    assert write_summary(bench.folder.root) == []
+
+
+def test_a_record_reads_back_equal(bench):
+    bench.add("a", measures={"brain_ml": 1 / 3})
+    record = bench.folder.read_record("a")
+    assert isinstance(record, SubjectRecord) and record.lesions
+    bench.folder.write_record(record)
+    assert bench.folder.records() == [record]
+
+
+def test_a_folder_that_is_not_ours_is_refused(tmp_path):
+    with pytest.raises(RvaeError, match="Give the output folder"):
+        write_summary(tmp_path)
+    assert list(tmp_path.iterdir()) == []

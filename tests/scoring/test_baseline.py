@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
+from rvae_mri.scoring.cohort import CohortScores, score_subject
+from rvae_mri.study import load_study, read_lesion_mask, read_volume
+from rvae_mri.volume import Volume
+
+
+@pytest.fixture
+def scan():
+    data = np.zeros((16, 16, 16), np.float32)
+    data[2:14, 2:14, 2:14] = np.random.default_rng(0).uniform(50, 60, (12, 12, 12)) * np.arange(1, 13)
+    return Volume(data, np.eye(4))
+
+
+@pytest.mark.parametrize("slices", [slice(None), slice(3, 5)])
+def test_is_the_filtered_scan_over_the_whole_brains_median(scan, slices):
+    brain, region = scan.data != 0, np.zeros(scan.data.shape, bool)
+    region[..., slices] = brain[..., slices]
+    maps = baseline_maps(scan.holding(np.where(brain, scan.data, np.nan)), "flair", scan.holding(region))
+    for cube in (3, 5):
+        expected = ndimage.median_filter(scan.data / np.median(scan.data[brain]), cube)
+        np.testing.assert_allclose(maps[cube][region], expected[region], rtol=1e-6)
+
+
+def test_what_lies_outside_the_brain_does_not_set_the_level(scan):
+    brain = scan.data != 0
+    brain[:7, :7] = False
+    head = scan.holding(np.where(brain, 200, 900).astype(np.float32))
+    assert baseline_maps(head, "flair", scan.holding(brain))[3][10, 10, 10] == pytest.approx(1)
+
+
+def test_a_scan_on_another_grid_is_brought_to_the_regions(scan):
+    region = scan.holding(scan.data != 0)
+    flipped = Volume(
+        scan.data[..., ::-1], np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, -1, 15], [0, 0, 0, 1.0]])
+    )
+    np.testing.assert_allclose(
+        baseline_maps(flipped, "dwi", region)[5], baseline_maps(scan, "dwi", region)[5]
+    )
+
+
+def test_dark_is_lesion_in_t1(scan):
+    scores = baseline_maps(scan, "t1", scan.holding(scan.data != 0))[3]
+    assert scores[8, 8, 4] > scores[8, 8, 11]
+
+
+@pytest.mark.parametrize(
+    ("available", "chosen"),
+    [
+        ("t1 flair t2", "flair"),
+        ("adc dwi flair", "flair dwi"),
+        ("dwi t2", "dwi"),
+        ("t1 t2", "t2"),
+        ("t1", "t1"),
+    ],
+)
+def test_contrasts(available, chosen):
+    assert baseline_contrasts(available.split()) == chosen.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "cube", "auprc", "dice"), [("glioma", 5, 0.832, 0.738), ("ms", 3, 0.716, 0.489)]
+)
+def test_reproduces_the_reference_figures(real_data, name, cube, auprc, dice):
+    cohort = CohortScores()
+    for subject in load_study(real_data / name):
+        flair = read_volume(subject.images["flair"])
+        brain = flair.holding(flair.data != 0)
+        maps = {("flair", size): data for size, data in baseline_maps(flair, "flair", brain).items()}
+        truth, _ = read_lesion_mask(subject.lesion_mask, flair.grid)
+        cohort.add(subject.id, score_subject(flair.data, flair.holding(truth), brain.data, truth, None, maps))
+    found = cohort.figures()["baselines"]["flair"]
+    assert found["cube_voxels"] == cube
+    assert (found["voxel_auprc"], found["subject_dice_at_best_cut"]) == pytest.approx(
+        (auprc, dice), abs=0.001
+    )
