@@ -98,8 +98,8 @@ class Divergence:
             log_factor -= self.beta / (1 + self.beta) * log_integral
         if not self.normalised and abs(elements * log_factor) > LOG_FACTOR_LIMIT:
             raise SettingsError(
-                f"With beta = {self.beta:g} over {elements:,} values, the literal equation multiplies the data "
-                f"term by e^({elements * log_factor:.0f}). Set normalised = true, or a smaller beta."
+                f"With beta = {self.beta:g} over {elements:,} values, the literal equation multiplies the "
+                f"data term by e^({elements * log_factor:.0f}). Set normalised = true, or a smaller beta."
             )
 
 

@@ -1,0 +1,126 @@
+"""Choosing β without labels, after section 3.3 of Akrami et al. (2019).
+
+The paper looks at two sets of pictures for each β: reconstructions of noise, and generated samples. With too
+small a β they differ, because the model encodes whatever it is shown. With too large a β they are all the
+same picture. Here both are measured, and the β with the best product of resemblance and variety is taken.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+from rvae_mri.errors import SettingsError, TrainingError
+from rvae_mri.model.divergences import sum_elements
+from rvae_mri.model.inference import generate
+from rvae_mri.model.objective import Objective
+from rvae_mri.model.vae import VectorVae
+from rvae_mri.progress import log
+
+PROBE_SAMPLES = 512
+PROBE_BATCH = 64
+LADDER = (1 / 4, 1 / 2, 1, 2, 4, 8)  # in units of `Probe.unit`
+COLLAPSED = 0.5  # of the most variety seen; no larger β can win after that
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What one trained model makes of noise, beside what it makes by itself."""
+
+    from_noise: Tensor
+    generated: Tensor
+    unit: float
+    """The β at which the weights p^β of the training data begin to differ by a factor of e."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    beta: float
+    gap: float
+    """Energy distance between the reconstructions of noise and the generated samples."""
+    variety: float
+    """Variance of the generated samples, per element."""
+
+
+@dataclass(frozen=True)
+class BetaSearch:
+    """The chosen β, and every β tried, in rising order. `dataclasses.asdict` makes it fit for JSON."""
+
+    beta: float
+    trials: tuple[Trial, ...]
+
+
+@torch.no_grad()
+def probe(network: VectorVae, objective: Objective, samples: Tensor, seed: int) -> Probe:
+    """Show a trained network white Gaussian noise with the mean, deviation and range of its samples."""
+    generator = Generator(samples.device).manual_seed(seed)
+    chosen = torch.randperm(len(samples), generator=generator, device=samples.device)[:PROBE_SAMPLES]
+    data, likelihood = samples[chosen].float(), objective.likelihood
+    noise = torch.randn(PROBE_SAMPLES, *data.shape[1:], generator=generator, device=data.device)
+    noise = (data.mean() + data.std() * noise).clamp(data.min(), data.max())
+    if ((data == 0) | (data == 1)).all():
+        noise = noise.round()
+    batches = noise.split(PROBE_BATCH)
+    densities = [likelihood.log_density(network(x, generator).parameters, x) for x in data.split(PROBE_BATCH)]
+    return Probe(
+        from_noise=torch.cat([likelihood.mean(network(x, generator).parameters) for x in batches]),
+        generated=torch.cat([generate(network, likelihood, len(x), generator) for x in batches]),
+        unit=beta_unit(torch.cat(densities), objective),
+    )
+
+
+def beta_unit(log_density: Tensor, objective: Objective) -> float:
+    """One over the spread of log p. The literal weights also feel its distance from 0."""
+    values = sum_elements(log_density) if objective.settings.per == "sample" else log_density.flatten()
+    centre = values.mean() if objective.settings.normalised else 0
+    return float((values - centre).square().mean().clamp(min=1e-12).rsqrt())
+
+
+def choose_beta(train: Callable[[float], Probe], candidates: Sequence[float] = ()) -> BetaSearch:
+    """Search for β, where `train(beta)` trains a short model from the same seed and probes it.
+
+    Without `candidates`, β doubles from a start that the plain VAE sets until the samples lose their
+    variety, and the best step is then refined: about eight models in all.
+    """
+    plain = train(0.0)
+    trials = [measure(0.0, plain)]
+    if candidates:
+        trials += [measure(beta, train(beta)) for beta in candidates if beta > 0]
+    else:
+        _climb(train, trials, [step * plain.unit for step in LADDER])
+        best = _best(trials)
+        _climb(train, trials, [best / math.sqrt(2)])
+        _climb(train, trials, [best * math.sqrt(2)])
+    search = BetaSearch(_best(trials), tuple(sorted(trials, key=lambda trial: trial.beta)))
+    log.info("Chose beta = %g from %s.", search.beta, ", ".join(f"{t.beta:g}" for t in search.trials))
+    return search
+
+
+def measure(beta: float, seen: Probe) -> Trial:
+    noise, generated = seen.from_noise.flatten(1).float(), seen.generated.flatten(1).float()
+    centre = generated.mean(0)  # distances by matrix product cancel far from the origin
+    noise, generated = noise - centre, generated - centre
+    within = torch.cdist(noise, noise).mean() + torch.cdist(generated, generated).mean()
+    gap = 2 * torch.cdist(noise, generated).mean() - within
+    return Trial(beta, max(float(gap), 0.0), float(generated.var(0).mean()))
+
+
+def _climb(train: Callable[[float], Probe], trials: list[Trial], rising: Sequence[float]) -> None:
+    """Add a trial for each β, until the model collapses or cannot be trained."""
+    for beta in (float(f"{exact:.2g}") for exact in rising if exact > 0):
+        try:
+            trials.append(measure(beta, train(beta)))
+        except (SettingsError, TrainingError) as error:
+            if len(trials) == 1:
+                raise
+            log.info("The search stops at beta = %g: %s", beta, error)
+            return
+        if trials[-1].variety < COLLAPSED * max(trial.variety for trial in trials):
+            return
+
+
+def _best(trials: Sequence[Trial]) -> float:
+    widest = max(trial.gap for trial in trials)
+    return max(trials, key=lambda trial: (widest - trial.gap) * trial.variety).beta
