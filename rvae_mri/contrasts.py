@@ -1,5 +1,6 @@
 """The MRI contrasts that the tool knows. Adding one is adding a row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -31,3 +32,10 @@ CONTRASTS = {
         Contrast("pd", ("pd", "pdw"), bright=0.4, dark=0.2),
     )
 }
+
+
+def signatures(contrasts: Sequence[str], polarity: str) -> dict[str, list[float]]:
+    """For each kind of lesion that is sought and that shows, its change in each contrast, scaled to peak at 1."""
+    kinds = ("bright", "dark") if polarity == "both" else (polarity,)
+    changes = {kind: [getattr(CONTRASTS[name], kind) for name in contrasts] for kind in kinds}
+    return {kind: [v / max(map(abs, row)) for v in row] for kind, row in changes.items() if any(row)}

@@ -2,6 +2,8 @@
 
 from rvae_mri.config.loading import PRESETS, fields, load_settings, override, parse_override
 from rvae_mri.config.schema import (
+    PLANES,
+    LesionSettings,
     NetworkSettings,
     ObjectiveSettings,
     OutlierSettings,
@@ -11,7 +13,9 @@ from rvae_mri.config.schema import (
 )
 
 __all__ = [
+    "PLANES",
     "PRESETS",
+    "LesionSettings",
     "NetworkSettings",
     "ObjectiveSettings",
     "OutlierSettings",

@@ -14,6 +14,8 @@ from rvae_mri.config.schema import Settings
 from rvae_mri.errors import SettingsError
 
 PRESETS = ("default", "cpu", "paper")
+LISTS = ("contrasts", "spacing_mm", "kinds", "radius_mm", "planes", "median_voxels")
+"""Settings that may also be given as `a,b,c`."""
 
 
 def load_settings(source: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -30,7 +32,7 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     for key, value in changes.items():
         *sections, name = _full_key(key).split(".")
         branch = tree[sections[0]] if sections else tree
-        if isinstance(branch[name], tuple) and isinstance(value, str) and value != "auto":
+        if name in LISTS and isinstance(value, str) and value != "auto":
             value = [part.strip() for part in value.split(",") if part.strip()]
         branch[name] = value
     try:

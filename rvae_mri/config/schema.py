@@ -1,8 +1,8 @@
 """Every setting, with its range. The defaults here are the `default` preset's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from rvae_mri.contrasts import CONTRASTS
 
@@ -11,6 +11,18 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0)]
+Plane = Literal["sagittal", "coronal", "axial"]
+PLANES: tuple[Plane, ...] = get_args(Plane)
+"""Plane i lies across axis i of the working grid."""
+
+
+def _odd(width: int) -> int:
+    if width % 2 == 0:
+        raise ValueError("must be odd")
+    return width
+
+
+Odd = Annotated[int, Field(gt=0, le=15), AfterValidator(_odd)]
 
 
 class Section(BaseModel):
@@ -83,17 +95,48 @@ class OutlierSettings(Section):
     fraction: Fraction = Field(0.1, description="Share of the slices that get one.")
 
 
+class LesionSettings(Section):
+    """What the multi-scale network is told about lesions. The larsen network uses only `polarity`."""
+
+    polarity: Literal["auto", "bright", "dark", "both"] = Field(
+        "auto", description="Which lesions to find; `auto` is bright if a contrast shows those, else dark."
+    )
+    radius_mm: Auto | tuple[Positive, Positive] = Field(
+        "auto", description="Smallest and largest simulated lesion."
+    )
+    simulated_fraction: Fraction = Field(0.75, description="Share of the patches given simulated lesions.")
+    outlier_weights: bool = Field(True, description="Keep suspected lesions out of the loss.")
+    head_weight: NonNegative = Field(20.0, description="Weight of the lesion head's loss; 0 leaves it out.")
+    patch_size: Count = Field(64, multiple_of=16, description="Side of a training patch in voxels.")
+
+
+class ScoringSettings(Section):
+    planes: Auto | Annotated[tuple[Plane, ...], Field(min_length=1)] = Field(
+        "auto", description="Slice directions to train on and average over."
+    )
+    median_voxels: Auto | tuple[Odd, Odd, Odd] = Field("auto", description="The heatmap's median filter.")
+
+
 class Settings(Section):
     preparation: PreparationSettings = PreparationSettings()
     network: NetworkSettings = NetworkSettings()
     objective: ObjectiveSettings = ObjectiveSettings()
     training: TrainingSettings = TrainingSettings()
     outliers: OutlierSettings = OutlierSettings()
+    lesions: LesionSettings = LesionSettings()
+    scoring: ScoringSettings = ScoringSettings()
     holdout: float = Field(0.0, ge=0, lt=1, description="Share of the people kept out of training.")
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         size = self.preparation.field_of_view
-        if self.network.kind == "larsen" and (size == "brain" or size % 8):
-            raise ValueError("the larsen network needs preparation.field_of_view, a multiple of 8")
+        if self.network.kind == "larsen":
+            if size == "brain" or size % 8:
+                raise ValueError("the larsen network needs preparation.field_of_view, a multiple of 8")
+            if self.training.batch_size < 2:
+                raise ValueError("the larsen network's batch norm needs a training.batch_size of 2 or more")
+            if self.scoring.planes not in ("auto", ("axial",)):
+                raise ValueError("the larsen network takes axial slices only")
+        elif self.outliers.kinds:
+            raise ValueError("outliers.kinds is for the larsen network; multiscale simulates its own lesions")
         return self

@@ -1,4 +1,4 @@
-"""Where and in which precision the network runs."""
+"""Where the network runs, and how it is seeded."""
 
 import os
 import re
@@ -24,16 +24,6 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
             f"{torch.cuda.device_count()} GPUs. Use --device cpu, or check the driver and the torch build."
         )
     return torch.device("cuda", index)
-
-
-def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
-    """bf16 where the hardware has it; emulated bf16 is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    enabled = native and precision == "auto"
-    return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled, cache_enabled=False)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 
 from rvae_mri.config import TrainingSettings
 from rvae_mri.training import distributed
-from rvae_mri.training.devices import autocast
+from rvae_mri.model.precision import autocast
 
 Batch = tuple[Tensor, ...]
 EAGER_CALLS = 3

@@ -1,0 +1,107 @@
+"""A trained model, with all that it needs to turn a subject into maps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from nibabel import Nifti1Image
+
+from rvae_mri.config import Settings
+from rvae_mri.detector.networks import build_predictor
+from rvae_mri.detector.weights import read_weights, write_model
+from rvae_mri.model_card import ModelCard, TrainingRecord
+from rvae_mri.prepare import Prepared, prepare
+from rvae_mri.prepare.quality import unlike_cohort
+from rvae_mri.progress import stage
+from rvae_mri.scoring.heatmap import heatmap
+from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.study import Subject, to_image
+from rvae_mri.training.cohort_task import plane_axes
+from rvae_mri.training.devices import resolve_device
+from rvae_mri.volume import Volume
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One subject's maps, on the grid of its input reference contrast. `flags` are reasons to doubt them."""
+
+    volumes: dict[str, Volume]
+    flags: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def heatmap(self) -> Nifti1Image:
+        return to_image(self.volumes["heatmap"])
+
+    @property
+    def mask(self) -> Nifti1Image:
+        return to_image(self.volumes["mask"])
+
+    @property
+    def reconstruction(self) -> Nifti1Image:
+        return to_image(self.volumes["reconstruction"])
+
+    @property
+    def region(self) -> Nifti1Image:
+        return to_image(self.volumes["region"])
+
+
+@dataclass(frozen=True)
+class Detector:
+    """Get one from `rvae_mri.train` or `Detector.load`. It may be used from several threads at once."""
+
+    card: ModelCard
+    predictor: Predictor
+    device: torch.device
+
+    @property
+    def settings(self) -> Settings:
+        return self.card.settings
+
+    @property
+    def threshold(self) -> float:
+        return self.card.threshold
+
+    @property
+    def fingerprint(self) -> str:
+        return self.card.fingerprint
+
+    @property
+    def training(self) -> TrainingRecord:
+        return self.card.training
+
+    def save(self, folder: str | Path) -> None:
+        write_model(Path(folder), self.card, self.predictor.network)
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str = "auto") -> Self:
+        card, place = ModelCard.read(folder), resolve_device(device)
+        predictor = build_predictor(card.settings, place)
+        read_weights(Path(folder), card, predictor.network)
+        return cls(card, predictor, place)
+
+    def detect(
+        self, subject: Subject, *, threshold: float | None = None, cache: Path | None = None
+    ) -> Detection:
+        """Prepare the subject as the training cohort was, and map its lesions."""
+        return self.detect_prepared(prepare(subject, self.settings.preparation, cache), threshold=threshold)
+
+    def detect_prepared(self, prepared: Prepared, *, threshold: float | None = None) -> Detection:
+        with stage("inference"):
+            images = torch.from_numpy(prepared.images).to(self.device)
+            brain = torch.from_numpy(prepared.brain).to(self.device)
+            prediction = self.predictor(images, plane_axes(self.settings))
+            healthy = (prediction.healthy[0] * prepared.scales[0]).cpu().numpy()
+        with stage("filtering"):
+            scores = prepared.to_input(heatmap(images, brain, prediction, self.settings).cpu().numpy())
+            lesion = scores.data > (self.threshold if threshold is None else threshold)
+            volumes = {
+                "heatmap": scores,
+                "mask": scores.holding((lesion & prepared.region.data).view(np.uint8)),
+                "reconstruction": prepared.to_input(healthy),
+                "region": scores.holding(prepared.region.data.astype(np.uint8)),
+            }
+        flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))
+        return Detection(volumes, flags, prepared.notes)

@@ -1,0 +1,30 @@
+"""The network that the settings describe."""
+
+import torch
+from torch import nn
+
+from rvae_mri.config import Settings
+from rvae_mri.model.larsen import Larsen
+from rvae_mri.model.multiscale import STRIDE, Multiscale
+from rvae_mri.model.objective import make_likelihood
+from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.training.devices import seeded
+
+CONTEXT_SLICES = 3
+
+
+def build_predictor(settings: Settings, device: torch.device) -> Predictor:
+    """With the initial weights of the settings' seed, in eval mode."""
+    likelihood, shape = make_likelihood(settings.objective), settings.network
+    channels, parameters = len(settings.preparation.contrasts), likelihood.parameter_count
+    network: nn.Module
+    with seeded(settings.training.seed):
+        if shape.kind == "larsen":
+            side = int(settings.preparation.field_of_view)
+            network = Larsen(channels, channels * parameters, side, shape.width, shape.latent, shape.hidden)
+            slices, stride, has_head = 1, 1, False
+        else:
+            network = Multiscale(channels, CONTEXT_SLICES, parameters, shape.width, shape.latent)
+            slices, stride, has_head = CONTEXT_SLICES, STRIDE, settings.lesions.head_weight > 0
+    network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return Predictor(network, likelihood, slices, stride, has_head, settings.training.precision)

@@ -1,0 +1,122 @@
+"""Settling the settings that were left to the device and the scans, and who is held out."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from rvae_mri.config import PLANES, Settings, load_settings, override
+from rvae_mri.contrasts import CONTRASTS, signatures
+from rvae_mri.errors import SettingsError
+from rvae_mri.files import digest
+from rvae_mri.progress import log
+from rvae_mri.study import Study, Subject
+from rvae_mri.training.roster import Roster
+
+MEDIAN_MM = 4.0
+MOST_ANISOTROPY = 1.5
+PAPER_EPOCHS = 400
+PAPER_MEDIAN = (7, 7, 1)
+VIEWS_OF_A_VOXEL = 20
+STEP_RANGE = (1500, 6000)
+FINE_TUNING_SHARE = 1 / 3
+
+
+def starting_settings(
+    source: Settings | str | Path | None, overrides: Mapping[str, Any], device: torch.device
+) -> Settings:
+    if source is None and device.type == "cpu":
+        log.info("No GPU is in use, so the preset is `cpu`: a smaller network and a shorter schedule.")
+    if isinstance(source, Settings):
+        return override(source, overrides)
+    return load_settings(source or ("cpu" if device.type == "cpu" else "default"), overrides)
+
+
+def fine_tuning_settings(
+    source: Settings | str | Path | None, overrides: Mapping[str, Any], start: Settings, device: torch.device
+) -> Settings:
+    """The starting model's settings on a shorter schedule, unless others are given that fit its weights."""
+    if source is None:
+        steps = math.ceil(int(start.training.steps) * FINE_TUNING_SHARE)
+        source = override(start, {"training.steps": steps, "holdout": 0})
+    settings = starting_settings(source, overrides, device)
+    if not settings.preparation.contrasts:
+        settings = override(settings, {"contrasts": start.preparation.contrasts})
+    fixed = {
+        "network": (settings.network, start.network),
+        "contrasts": (settings.preparation.contrasts, start.preparation.contrasts),
+        "field_of_view": (settings.preparation.field_of_view, start.preparation.field_of_view),
+        "likelihood": (settings.objective.likelihood, start.objective.likelihood),
+    }
+    if clashes := [
+        f"{name} is {old} there but {new} here" for name, (new, old) in fixed.items() if new != old
+    ]:
+        raise SettingsError(f"These settings do not fit the starting model: {'; '.join(clashes)}.")
+    return settings
+
+
+def split_people(study: Study, holdout: float, seed: int) -> tuple[list[Subject], list[Subject]]:
+    """Those to train on and those to hold out. All visits of a person stay together."""
+    people = sorted({subject.person for subject in study}, key=lambda person: digest(seed, person))
+    count = max(round(holdout * len(people)), 1) if holdout else 0
+    if count >= len(people):
+        raise SettingsError(f"Holding out {holdout:g} of {len(people)} people leaves nobody to train on.")
+    held = set(people[:count])
+    return [s for s in study if s.person not in held], [s for s in study if s.person in held]
+
+
+def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
+    """Replace each `auto` but beta's, and say with what."""
+    spacing_mm, contrasts = settings.preparation.spacing_mm, settings.preparation.contrasts
+    assert spacing_mm != "auto"
+    brain_mm3 = median(roster.brain_voxels) * math.prod(spacing_mm)
+    paper = settings.network.kind == "larsen"
+    derived = {
+        "lesions.polarity": "bright" if any(CONTRASTS[name].bright > 0 for name in contrasts) else "dark",
+        "scoring.planes": ("axial",) if paper else _planes(spacing_mm, settings.preparation.slices),
+        "scoring.median_voxels": PAPER_MEDIAN if paper else tuple(_odd(MEDIAN_MM / mm) for mm in spacing_mm),
+        "training.steps": _paper_steps(settings, roster) if paper else _steps(settings, roster),
+    }
+    if not paper:
+        brain_radius_mm = (brain_mm3 * 3 / (4 * math.pi)) ** (1 / 3)
+        derived["lesions.radius_mm"] = (round(1.5 * min(spacing_mm), 1), round(brain_radius_mm / 2, 1))
+    tree = settings.model_dump()
+    derived = {key: v for key, v in derived.items() if tree[key.split(".")[0]][key.split(".")[1]] == "auto"}
+    settings = override(settings, derived)
+    if not signatures(contrasts, settings.lesions.polarity):
+        raise SettingsError(
+            f"Bright lesions do not show in {', '.join(contrasts)}. Set lesions.polarity=dark."
+        )
+    return settings, [f"From the scans: {key} = {_shown(value)}" for key, value in derived.items()]
+
+
+def _planes(spacing_mm: tuple[float, ...], slices: int | str) -> tuple[str, ...]:
+    """Those with nearly square pixels: all three for isotropic scans, and the acquired one for thick slices."""
+    if slices != "all":
+        return ("axial",)
+    pixels = [[mm for axis, mm in enumerate(spacing_mm) if axis != plane] for plane in range(3)]
+    stretch = [max(pixel) / min(pixel) for pixel in pixels]
+    limit = max(MOST_ANISOTROPY, min(stretch))
+    return tuple(name for name, ratio in zip(PLANES, stretch, strict=True) if ratio <= limit)
+
+
+def _odd(width: float) -> int:
+    return min(2 * int(width / 2) + 1, 5)
+
+
+def _steps(settings: Settings, roster: Roster) -> int:
+    seen_a_step = settings.training.batch_size * settings.lesions.patch_size**2
+    steps = int(round(VIEWS_OF_A_VOXEL * sum(roster.brain_voxels) / seen_a_step, -2))
+    return min(max(steps, STEP_RANGE[0]), STEP_RANGE[1])
+
+
+def _paper_steps(settings: Settings, roster: Roster) -> int:
+    slices = sum(roster.voxels) // int(settings.preparation.field_of_view) ** 2
+    return math.ceil(PAPER_EPOCHS * slices / settings.training.batch_size)
+
+
+def _shown(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)

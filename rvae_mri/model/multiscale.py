@@ -1,0 +1,73 @@
+"""A fully convolutional VAE with a Gaussian latent at every scale in place of skip connections."""
+
+from itertools import pairwise
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn.functional import interpolate, pixel_shuffle
+
+from rvae_mri.model.vae import Output, draw_latent
+
+WIDTH_FACTORS = (1, 2, 3, 4)
+STRIDE = 2 ** len(WIDTH_FACTORS)
+"""The sides of an input must be multiples of this."""
+INITIAL_LOG_VARIANCE = -4.0
+INITIAL_LOGIT = -3.0
+OUTPUT_GAIN = 0.3
+
+
+def _block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+
+
+class Multiscale(nn.Module):
+    """From a stack of slices with values around 1, the middle one's likelihood and outlier logits.
+
+    No layer runs at full resolution: the first has stride 2 and the last ones emit 2×2 pixels each, which
+    makes it several times faster. The reconstruction sees the input through the latents only. The outlier
+    head also sees the encoder's first features, so it can compare what is there with what should be.
+    """
+
+    start: Tensor
+
+    def __init__(self, channels: int, slices: int, parameter_count: int, width: int, latent: int):
+        super().__init__()
+        in_channels, out_channels = channels * slices, channels * parameter_count
+        widths = [width * factor for factor in WIDTH_FACTORS]
+        entries = [_block(in_channels, width, 4, 2), *(_block(a, b, 3, 2) for a, b in pairwise(widths))]
+        self.encoder = nn.ModuleList(
+            nn.Sequential(entry, _block(size, size)) for entry, size in zip(entries, widths, strict=True)
+        )
+        self.posteriors = nn.ModuleList(nn.Conv2d(size, 2 * latent, 1) for size in widths)
+        self.embeddings = nn.ModuleList(nn.Conv2d(latent, size, 1) for size in widths)
+        self.narrowings = nn.ModuleList(_block(b, a) for a, b in pairwise(widths))
+        self.decoder = nn.ModuleList(_block(size, size) for size in widths)
+        self.emission = nn.Conv2d(width, 4 * out_channels, 1)
+        self.head = nn.Sequential(_block(2 * width, width, 1), nn.Conv2d(width, 4, 3, padding=1))
+        nn.init.zeros_(self.emission.weight)
+        # It starts by predicting 1 everywhere, so that residuals mean something from the first step.
+        self.register_buffer("start", (torch.arange(out_channels) < channels).float()[:, None, None], False)
+
+    def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
+        x, features = x - 1, []
+        for layer in self.encoder:
+            x = layer(x)
+            features.append(x)
+        kls = []
+        for scale in reversed(range(len(features))):
+            mean, log_variance = self.posteriors[scale](features[scale]).chunk(2, 1)
+            z, kl = draw_latent(mean, log_variance + INITIAL_LOG_VARIANCE, generator)
+            kls.append(kl)
+            embedded = self.embeddings[scale](z)
+            if scale < len(self.narrowings):
+                embedded = embedded + _doubled(self.narrowings[scale](x))
+            x = self.decoder[scale](embedded)
+        logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2).float() + INITIAL_LOGIT
+        parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).float()
+        return Output(parameters, torch.stack(kls).sum(0), logit)
+
+
+def _doubled(x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):  # CUDA's autocast would widen it to float32
+        return interpolate(x, scale_factor=2.0)

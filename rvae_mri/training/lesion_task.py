@@ -1,0 +1,69 @@
+"""The default recipe: learn to remove simulated lesions, from tissue that is not suspected of real ones."""
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import softplus
+
+from rvae_mri.config import Settings
+from rvae_mri.prepare import Prepared
+from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.simulate.lesions import LesionPainter, vary_scanner
+from rvae_mri.training.cohort_task import CohortTask, plane_axes
+from rvae_mri.training.roster import Roster
+from rvae_mri.training.step import Batch
+from rvae_mri.training.suspicion import suspect
+
+SUSPECT_WEIGHT = 0.5
+"""What a suspected real lesion counts for in the head's loss, beside a simulated one."""
+
+
+class LesionTask(CohortTask):
+    extra_channels = 2  # the probability of a lesion, and the weight as healthy tissue
+
+    def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
+        super().__init__(predictor, roster, settings, device)
+        lesions, scans = settings.lesions, settings.preparation
+        assert lesions.radius_mm != "auto" and scans.spacing_mm != "auto"
+        self._paint = LesionPainter(
+            scans.contrasts,
+            lesions.polarity,
+            lesions.radius_mm,
+            scans.spacing_mm,
+            lesions.simulated_fraction,
+            device,
+        )
+
+    def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
+        return images, brain.nonzero()
+
+    def begin_round(self, index: int, rounds: int) -> None:
+        super().begin_round(index, rounds)
+        planes = plane_axes(self.settings)
+        for turn, (volume, (images, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
+            if not self.settings.lesions.outlier_weights:
+                volume[-2] = 0
+                continue
+            plane = planes[(index + turn) % len(planes)]
+            head = self.predictor(images, [plane]).lesion if index and self.predictor.has_head else None
+            volume[-2], volume[-1] = suspect(images, brain, head, self.settings)
+
+    def draw(self, generator: Generator) -> Batch:
+        side, slices = self.settings.lesions.patch_size, self.predictor.slices
+        patches = self.pool.draw(
+            self.settings.training.batch_size, (slices, side, side), generator, mirror=True
+        )
+        brain = patches[:, self.contrasts]
+        images = vary_scanner(patches[:, : self.contrasts], brain, generator)
+        lesioned, simulated = self._paint(images, brain, generator)
+        middle = slices // 2
+        suspected, healthy = patches[:, -2:, middle].chunk(2, 1)
+        seen = lesioned.flatten(1, 2).contiguous(memory_format=torch.channels_last)
+        return seen, images[:, :, middle], simulated, suspected, healthy
+
+    def loss(self, batch: Batch, generator: Generator) -> Tensor:
+        seen, original, simulated, suspected, healthy = batch
+        output = self.predictor.network(seen, generator)
+        loss = self.objective(output, original, healthy).mean() / healthy[0].numel()
+        positive, negative = simulated.maximum(SUSPECT_WEIGHT * suspected), healthy * (1 - simulated)
+        cross_entropy = (positive + negative) * softplus(output.lesion_logit) - positive * output.lesion_logit
+        return loss + self.settings.lesions.head_weight * cross_entropy.mean()
