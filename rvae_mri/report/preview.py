@@ -55,9 +55,9 @@ def draw_preview(
     for column in range(len(chosen)):
         seen, healthy = (_enlarge(grey[column], size).convert("RGB") for grey in greys)
         outlined = seen.point(DIMMED)
-        for name, colour in (("truth", TRUE_COLOUR), ("mask", FOUND_COLOUR)):
-            if name in slices:
-                outlined.paste(colour, mask=_outline(slices[name][column], size))
+        outlined.paste(FOUND_COLOUR, mask=_around(_covered(slices["mask"][column], size)))
+        if truth is not None:  # just inside its edge, so that both outlines show where they agree
+            outlined.paste(TRUE_COLOUR, mask=_around(~_covered(slices["truth"][column], size)))
         for row, tile in enumerate((seen, healthy, _heat_tile(heat[column], brain[column], size), outlined)):
             corner = (column * TILE[0] + (TILE[0] - size[0]) // 2, row * TILE[1] + (TILE[1] - size[1]) // 2)
             picture.paste(tile, corner)
@@ -77,16 +77,19 @@ def _upright(volumes: dict[str, Array], scan: Volume) -> tuple[dict[str, Array],
 
 
 def _choose_slices(region: Array, masks: list[Array]) -> list[int]:
-    """From each of several equal slabs, the slice with most lesion, or else the middle one.
+    """Slices with much lesion, or else much brain, each new one kept away from those already chosen.
 
     Each mask counts alike, so that a small true lesion is not lost beside a large false one.
     """
-    areas = [np.count_nonzero(mask, axis=(0, 1)) for mask in masks]
-    interest = sum(area / max(area.max(), 1) for area in areas)
-    brain = np.count_nonzero(region, axis=(0, 1))
-    worth_showing = np.flatnonzero((brain >= 0.25 * brain.max()) | (interest > 0))
-    slabs = np.array_split(worth_showing, min(SLICES, len(worth_showing)))
-    return [int(s[interest[s].argmax()] if interest[s].any() else s[len(s) // 2]) for s in slabs]
+    areas = np.array([np.count_nonzero(mask, axis=(0, 1)) for mask in (region, *masks)])
+    shares = areas / np.maximum(areas.max(1, keepdims=True), 1)
+    interest = 0.3 * shares[0] + np.sqrt(shares[1:]).sum(0)
+    chosen: list[int] = []
+    while len(chosen) < SLICES and interest.any():
+        chosen.append(int(interest.argmax()))
+        distance = np.arange(len(interest)) / len(interest) - chosen[-1] / len(interest)
+        interest *= 1 - np.exp(-((8 * distance) ** 2))
+    return sorted(chosen)
 
 
 def _window(tissue: Array) -> tuple[float, float]:
@@ -114,12 +117,16 @@ def _heat_tile(heat: Array, brain: Array, size: tuple[int, int]) -> Image.Image:
     return tile
 
 
-def _outline(mask: Array, size: tuple[int, int]) -> Image.Image:
-    """The pixels just outside the mask. A lesion smaller than a pixel still gets its ring."""
+def _covered(mask: Array, size: tuple[int, int]) -> Array:
+    """The pixels that show any of the mask, however small a lesion is."""
     fine = Image.fromarray(np.ascontiguousarray(mask > 0).astype(np.uint8) * 255)
-    inside = np.pad(np.asarray(fine.resize(size, Image.Resampling.BOX)) > 0, 1)
-    near = inside[:-2, 1:-1] | inside[2:, 1:-1] | inside[1:-1, :-2] | inside[1:-1, 2:]
-    return Image.fromarray(near & ~inside[1:-1, 1:-1])
+    return np.asarray(fine.resize(size, Image.Resampling.BOX)) > 0
+
+
+def _around(pixels: Array) -> Image.Image:
+    padded = np.pad(pixels, 1)
+    near = padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
+    return Image.fromarray(near & ~pixels)
 
 
 @cache

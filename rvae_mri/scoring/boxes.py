@@ -7,7 +7,7 @@ from rvae_mri.volume import Array
 
 def bounding_box(mask: Array, margin: int = 0) -> tuple[slice, ...]:
     """The smallest box around the non-zero voxels, widened within the array. Empty for an empty mask."""
-    plane = mask.any(2)
+    plane = np.asarray(mask.any(2))
     profiles = (plane.any(1), plane.any(0), mask.any((0, 1)))
     if not plane.any():
         return (slice(0, 0),) * 3
