@@ -8,22 +8,21 @@ import math
 from pathlib import Path
 from typing import Literal
 
-import nibabel as nib
 import numpy as np
+from nibabel.nifti1 import Nifti1Header
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.files import atomic
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.progress import log
 from rvae_mri.study import Subject
 from rvae_mri.volume import Array, Grid, Volume
 
-_HEADERS = {kind.sizeof_hdr: kind for kind in (nib.Nifti1Header, nib.Nifti2Header)}
-
 
 def store(folder: Path, prepared: Prepared) -> None:
     facts = {
         "key": prepared.key,
-        "contrasts": prepared.contrasts,
+        "settings": prepared.settings.model_dump(mode="json"),
         "input_shape": prepared.region.data.shape,
         "scales": prepared.scales,
         "motions": {name: motion.tolist() for name, motion in prepared.motions.items()},
@@ -37,6 +36,7 @@ def store(folder: Path, prepared: Prepared) -> None:
             facts=json.dumps(facts),
             images=prepared.images,
             brain=_pack(prepared.brain, "C"),
+            bias=prepared.bias,
             affine=prepared.grid.affine,
             region=_pack(prepared.region.data, "F"),
             input_affine=prepared.region.affine,
@@ -64,16 +64,17 @@ def _entry(folder: Path, key: str) -> Path:
 def _restore(subject: Subject, arrays: dict[str, Array]) -> Prepared:
     facts = json.loads(arrays["facts"].item())
     shape = arrays["images"].shape[1:]
-    header = _HEADERS[arrays["header"].size](arrays["header"].tobytes(), check=False)
+    header = Nifti1Header(arrays["header"].tobytes(), check=False)
     return Prepared(
         subject=subject,
         key=facts["key"],
-        contrasts=tuple(facts["contrasts"]),
+        settings=PreparationSettings.model_validate(facts["settings"]),
         images=arrays["images"],
         brain=_unpack(arrays["brain"], shape, "C"),
         grid=Grid(shape, arrays["affine"]),
         region=Volume(_unpack(arrays["region"], facts["input_shape"], "F"), arrays["input_affine"], header),
         scales=tuple(facts["scales"]),
+        bias=arrays["bias"],
         motions={name: np.array(motion) for name, motion in facts["motions"].items()},
         flags=tuple(facts["flags"]),
         notes=tuple(facts["notes"]),

@@ -9,17 +9,21 @@ from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import SettingsError, SubjectError
 from rvae_mri.files import digest
 from rvae_mri.prepare import intensity, lattice
+from rvae_mri.prepare.alignment import align
+from rvae_mri.prepare.bias import bias_field
+from rvae_mri.prepare.brain import Scans, find_brain
 from rvae_mri.prepare.cache import fetch, store
 from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.prepare.prepared import Prepared
-from rvae_mri.prepare.scan import fill_gaps, measured, sample, sample_brain, trim
+from rvae_mri.prepare.quality import assess
+from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
 from rvae_mri.progress import stage
-from rvae_mri.resample import resample
 from rvae_mri.study import Subject, read_volume
-from rvae_mri.volume import Array, Volume
+from rvae_mri.volume import Array
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 1
+VERSION = 2
+LEAST_OVERLAP = 0.1
 
 
 def subject_key(subject: Subject, settings: PreparationSettings) -> str:
@@ -39,7 +43,7 @@ def prepare(subject: Subject, settings: PreparationSettings, cache: Path | None 
         volumes = {name: read_volume(subject.images[name]) for name in settings.contrasts}
         mask = read_volume(subject.brain_mask) if subject.brain_mask else None
     with stage("preparation"):
-        prepared = _prepare(subject, key, volumes, mask, settings)
+        prepared = _prepare(subject, key, settings, find_brain(subject, volumes, mask))
         if cache:
             store(cache, prepared)
     return prepared
@@ -75,35 +79,51 @@ def _check(subject: Subject, settings: PreparationSettings) -> None:
         )
 
 
-def _prepare(
-    subject: Subject, key: str, volumes: dict[str, Volume], mask: Volume | None, settings: PreparationSettings
-) -> Prepared:
+def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: Scans) -> Prepared:
     assert settings.spacing_mm != "auto"
-    reference = volumes[settings.contrasts[0]]
-    scans = {name: trim(volume, measured(volume.data)) for name, volume in volumes.items()}
-    found = resample(mask, reference.grid, nearest=True) > 0.5 if mask else measured(reference.data)
-    outline = trim(reference.holding(found), found)
-    whole = lattice.working_grid(outline.grid, settings.spacing_mm)
-    brain = sample_brain(outline, whole)
-    images = {name: sample(scan, whole) * brain for name, scan in scans.items()}
-    known = {name: image != 0 for name, image in images.items()}
-    scales = intensity.find_scales(images, known, settings.normalisation)
-    stack: Array = np.empty((len(images), *whole.shape), np.float16)
-    for channel, (name, image) in enumerate(images.items()):
-        fill_gaps(image, brain)
-        stack[channel] = intensity.normalise(image, scales[name])
+    alignment = align(scans)
+    whole = lattice.working_grid(scans.outline.grid, settings.spacing_mm)
     grid = lattice.window(whole, settings)
+    brain = sample_brain(scans.outline, whole, grid)
+    images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
+    _check_overlap(subject, images, brain)
+    fields = {name: bias_field(images[name]) for name in scans.heads}
+    images |= {name: images[name] / field for name, field in fields.items()}
+    scales = intensity.find_scales(
+        images, {name: image != 0 for name, image in images.items()}, settings.normalisation
+    )
+    stack = np.empty((len(images), *whole.shape), np.float16)
+    missing = {}
+    for channel, (name, image) in enumerate(images.items()):
+        missing[name] = fill_gaps(image, brain) / np.count_nonzero(brain)
+        stack[channel] = intensity.normalise(image, scales[name])
+    quality = assess(scans, alignment, missing)
+    bias = fields.get(settings.contrasts[0])
     return Prepared(
         subject=subject,
         key=key,
-        contrasts=settings.contrasts,
+        settings=settings,
         images=lattice.cut(stack, grid.shape),
         brain=lattice.cut(brain, grid.shape),
         grid=grid,
-        region=lattice.inside(reference.holding(found), grid),
+        region=lattice.inside(scans.brain, grid),
         scales=tuple(scales.values()),
-        motions={},
-        flags=(),
-        notes=(),
-        measures={},
+        bias=np.ones((), np.float16) if bias is None else lattice.cut(bias, grid.shape).astype(np.float16),
+        motions=alignment.motions,
+        flags=quality.flags,
+        notes=(
+            *scans.notes,
+            *alignment.notes,
+            *([f"bias field removed from {', '.join(fields)}"] if fields else []),
+        ),
+        measures=quality.measures,
     )
+
+
+def _check_overlap(subject: Subject, images: dict[str, Array], brain: Array) -> None:
+    for name, image in images.items():
+        if np.count_nonzero(image) < LEAST_OVERLAP * np.count_nonzero(brain):
+            raise SubjectError(
+                f"{subject.images[name].path} covers almost none of the brain. Check that the subject's "
+                "scans and brain mask belong together and have kept their headers."
+            )

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.prepare.lattice import Box, bounding_box, crop
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
@@ -17,12 +18,13 @@ class Prepared:
 
     Attributes:
         key: Changes with the contents of the scans and the brain mask, and with the settings.
-        contrasts: The names of the channels; the first is the reference.
+        settings: The resolved settings that it was prepared with.
         images: float16 (C, X, Y, Z) on `grid`, normalised, 0 outside the brain.
         brain: bool (X, Y, Z) on `grid`.
         grid: Parallel to the reference scan, with the axes nearest to RAS.
         region: The analysed voxels of the brain, as bool on the input reference's grid and with its header.
         scales: Input units per working unit, for each channel.
+        bias: The field that was divided out of the reference, on `grid`; a single 1 if there was none.
         motions: For each contrast that registration moved, the 4x4 matrix that takes a world position in
             its file to the world position of the same tissue in the reference.
         flags: Reasons to doubt the result.
@@ -32,16 +34,26 @@ class Prepared:
 
     subject: Subject
     key: str
-    contrasts: tuple[str, ...]
+    settings: PreparationSettings
     images: Array
     brain: Array
     grid: Grid
     region: Volume
     scales: tuple[float, ...]
+    bias: Array
     motions: dict[str, Array]
     flags: tuple[str, ...]
     notes: tuple[str, ...]
     measures: dict[str, float]
+
+    @property
+    def contrasts(self) -> tuple[str, ...]:
+        """The names of the channels. The first is the reference."""
+        return self.settings.contrasts
+
+    def to_scan(self, image: Array) -> Volume:
+        """An image in the reference channel's working units, as the scanner would have recorded it."""
+        return self.to_input(image.astype(np.float32) * self.bias * np.float32(self.scales[0]))
 
     def to_input(self, array: Array) -> Volume:
         """A map on `grid` as float32 on the input's grid, 0 outside the region.
@@ -58,6 +70,6 @@ class Prepared:
     def _way_back(self) -> tuple[Box, Grid, Array]:
         box = bounding_box(self.region.data)
         region = crop(self.region, box)
-        weight = resample(Volume(self.brain.astype(np.float32), self.grid.affine), region.grid)
+        weight = resample(Volume(self.brain, self.grid.affine), region.grid)
         gain = np.divide(1, weight, out=np.zeros_like(weight), where=region.data & (weight > 0))
         return box, region.grid, gain

@@ -8,7 +8,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from rvae_mri.prepare.lattice import bounding_box, crop, upright
+from rvae_mri.prepare.lattice import bounding_box, crop, cut, inside, upright
 from rvae_mri.resample import resample
 from rvae_mri.volume import Array, Grid, Volume
 
@@ -34,19 +34,38 @@ def trim(volume: Volume, keep: Array) -> Volume:
 def sample(scan: Volume, grid: Grid) -> Array:
     """The scan on another grid: the mean of the measured voxels near each point, or 0 if there are none."""
     total = resample(scan, grid)
-    weight = resample(scan.holding((scan.data != 0).astype(np.float32)), grid)
+    if grid.same_as(scan.grid):
+        return total
+    weight = resample(scan.holding(scan.data != 0), grid)
     return np.divide(total, weight, out=np.zeros(grid.shape, np.float32), where=weight > LEAST_WEIGHT)
 
 
-def sample_brain(brain: Volume, grid: Grid) -> Array:
-    """A brain mask on a working grid, without holes, and near enough to every voxel to give it a value."""
-    mask = resample(brain.holding(brain.data.astype(np.float32)), grid) > 0.499
-    if not grid.same_as(brain.grid):
-        reach = resample(Volume(mask.astype(np.float32), grid.affine), brain.grid)
-        stranded = np.argwhere(brain.data & (reach < LEAST_WEIGHT))
-        nearest = np.rint(apply_affine(np.linalg.solve(grid.affine, brain.affine), stranded)).astype(int)
-        mask[*np.clip(nearest, 0, np.array(grid.shape) - 1).T] = True
-    return ~_outside(mask)
+def moved(scan: Volume, motion: Array) -> Volume:
+    return Volume(scan.data, motion @ scan.affine)
+
+
+def look_up(scan: Volume, points_mm: Array) -> Array:
+    """The value of the voxel that holds each world position, or 0 outside the scan."""
+    to_voxels = np.linalg.inv(scan.affine)
+    voxels = np.floor(to_voxels[:3, :3] @ points_mm.reshape(-1, 3).T + to_voxels[:3, 3:] + 0.5).astype(
+        np.intp
+    )
+    within = ((voxels >= 0) & (voxels < np.reshape(scan.data.shape, (3, 1)))).all(axis=0)
+    return (scan.data[*voxels * within] * within).reshape(points_mm.shape[:-1])
+
+
+def sample_brain(brain: Volume, grid: Grid, window: Grid) -> Array:
+    """A brain mask on a working grid, without holes.
+
+    Where a thin part would vanish, the nearest voxel is kept, so that all of the window gets a value.
+    """
+    mask = resample(brain, grid) > 0.499
+    if not (window.same_as(grid) and grid.same_as(brain.grid)):
+        reach = resample(Volume(cut(mask, window.shape), window.affine), brain.grid)
+        stranded = np.argwhere(inside(brain, window).data & (reach < LEAST_WEIGHT))
+        nearest = np.floor(apply_affine(np.linalg.solve(grid.affine, brain.affine), stranded) + 0.5005)
+        mask[*np.clip(nearest.astype(int), 0, np.array(grid.shape) - 1).T] = True
+    return np.ascontiguousarray(~_outside(mask))
 
 
 def fill_gaps(image: Array, brain: Array) -> int:
