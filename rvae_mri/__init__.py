@@ -11,28 +11,27 @@ if TYPE_CHECKING:
     from rvae_mri.detector import Detection, Detector, train
     from rvae_mri.errors import RvaeError
     from rvae_mri.study import Study, Subject, load_study
-    from rvae_mri.workflows.cohort import rebuild_report
+    from rvae_mri.workflows.cohort import evaluate_cohort, rebuild_report
     from rvae_mri.workflows.detect import detect_cohort
-    from rvae_mri.workflows.evaluate import evaluate
-    from rvae_mri.workflows.options import Machine, Outputs
+    from rvae_mri.workflows.options import Machine, Outputs, Recipe
     from rvae_mri.workflows.run import run
-    from rvae_mri.workflows.train import Recipe, train_model
+    from rvae_mri.workflows.train import train_model
 
 _HOMES = {
     "config": ("Settings", "load_settings"),
     "detector": ("Detection", "Detector", "train"),
     "errors": ("RvaeError",),
     "study": ("Study", "Subject", "load_study"),
-    "workflows.cohort": ("rebuild_report",),
+    "workflows.cohort": ("evaluate_cohort", "rebuild_report"),
     "workflows.detect": ("detect_cohort",),
-    "workflows.evaluate": ("evaluate",),
-    "workflows.options": ("Machine", "Outputs"),
+    "workflows.options": ("Machine", "Outputs", "Recipe"),
     "workflows.run": ("run",),
-    "workflows.train": ("Recipe", "train_model"),
+    "workflows.train": ("train_model",),
 }
 __all__ = [
     "Detection", "Detector", "Machine", "Outputs", "Recipe", "RvaeError", "Settings", "Study", "Subject",
-    "detect_cohort", "evaluate", "load_settings", "load_study", "rebuild_report", "run", "train", "train_model",
+    "detect_cohort", "evaluate_cohort", "load_settings", "load_study", "rebuild_report", "run",
+    "train", "train_model",
 ]  # fmt: skip
 
 

@@ -44,6 +44,10 @@ class PreparationSettings(Section):
         "tissue", description="Divide each contrast by its healthy-tissue level or its 95th percentile."
     )
 
+    bias: Literal["heads", "all", "none"] = Field(
+        "heads", description="Which scans get their bias field corrected; `heads` are those with a skull."
+    )
+
     @field_validator("contrasts")
     @classmethod
     def _known_and_ordered(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -137,6 +141,4 @@ class Settings(Section):
                 raise ValueError("the larsen network's batch norm needs a training.batch_size of 2 or more")
             if self.scoring.planes not in ("auto", ("axial",)):
                 raise ValueError("the larsen network takes axial slices only")
-        elif self.outliers.kinds:
-            raise ValueError("outliers.kinds is for the larsen network; multiscale simulates its own lesions")
         return self

@@ -93,14 +93,14 @@ class Detector:
             images = torch.from_numpy(prepared.images).to(self.device)
             brain = torch.from_numpy(prepared.brain).to(self.device)
             prediction = self.predictor(images, plane_axes(self.settings))
-            healthy = (prediction.healthy[0] * prepared.scales[0]).cpu().numpy()
+            healthy = prediction.healthy[0].cpu().numpy()
         with stage("filtering"):
             scores = prepared.to_input(heatmap(images, brain, prediction, self.settings).cpu().numpy())
             lesion = scores.data > (self.threshold if threshold is None else threshold)
             volumes = {
                 "heatmap": scores,
                 "mask": scores.holding((lesion & prepared.region.data).view(np.uint8)),
-                "reconstruction": prepared.to_input(healthy),
+                "reconstruction": prepared.to_scan(healthy),
                 "region": scores.holding(prepared.region.data.astype(np.uint8)),
             }
         flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))

@@ -111,7 +111,7 @@ def train(
         settings=chosen,
         versions={name: version(name) for name in LIBRARIES},
         training=TrainingRecord(
-            **dict(record) | curve | {"key": key, "beta_search": search and asdict(search)}
+            **record.model_dump() | curve | {"key": key, "beta_search": search and asdict(search)}
         ),
     )
     return Detector(card, task.predictor, place)

@@ -31,8 +31,12 @@ def starting_settings(
     if source is None and device.type == "cpu":
         log.info("No GPU is in use, so the preset is `cpu`: a smaller network and a shorter schedule.")
     if isinstance(source, Settings):
-        return override(source, overrides)
-    return load_settings(source or ("cpu" if device.type == "cpu" else "default"), overrides)
+        settings = override(source, overrides)
+    else:
+        settings = load_settings(source or ("cpu" if device.type == "cpu" else "default"), overrides)
+    if settings.outliers.kinds and settings.network.kind != "larsen":
+        raise SettingsError("outliers.kinds is for the larsen network; multiscale simulates its own lesions.")
+    return settings
 
 
 def fine_tuning_settings(
