@@ -1,0 +1,60 @@
+"""What `inspect` prints."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from rvae_mri.cli.show import leave
+from rvae_mri.cli.text import columns, say
+from rvae_mri.study import Source, Study, SubjectCheck
+
+IDS_SHOWN = 4
+
+
+def show_study(study: Study, checks: list[SubjectCheck], csv: Path | None) -> None:
+    heading = ["subject", "status", "voxels", "mm", *study.contrasts, "lesion_mask", "brain_mask"]
+    rows = [heading, *(_row(study, check) for check in checks)]
+    filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"}]
+    say(columns(list(zip(*filled, strict=True))) + "\n")
+    for note in (*study.notes, *_shared_notes(checks)):
+        say(note)
+    failing = [check for check in checks if check.problems]
+    for check in failing:
+        for problem in check.problems:
+            say(f"Problem: {check.subject.id}: {problem}", "red")
+    masks = sum(subject.lesion_mask is not None for subject in study)
+    say(f"Usable: {len(checks) - len(failing)} of {len(checks)} subjects. With a lesion mask: {masks}.")
+    if csv:
+        say(f"The manifest is in {csv}")
+    leave(any_done=len(failing) < len(checks), any_failed=bool(failing))
+
+
+def _row(study: Study, check: SubjectCheck) -> list[str]:
+    subject, grid = check.subject, check.grid
+    sources = [*map(subject.images.get, study.contrasts), subject.lesion_mask, subject.brain_mask]
+    return [
+        subject.id,
+        "problem" if check.problems else "ok",
+        "x".join(map(str, grid.shape)) if grid else "-",
+        "x".join(f"{size:.2g}" for size in grid.spacing_mm) if grid else "-",
+        *map(_name, sources),
+    ]
+
+
+def _name(source: Source | None) -> str:
+    if source is None:
+        return "-"
+    parts = {"channel": source.channel, "series": source.series}
+    return source.path.name + "".join(f"#{key}={n}" for key, n in parts.items() if n is not None)
+
+
+def _shared_notes(checks: list[SubjectCheck]) -> list[str]:
+    """Each note once, after the subjects that have it."""
+    subjects = defaultdict(list)
+    for check in checks:
+        for note in check.notes:
+            subjects[note].append(check.subject.id)
+    return [f"{_some(ids)}: {note}" for note, ids in subjects.items()]
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(ids[:IDS_SHOWN]) + (f" and {len(ids) - IDS_SHOWN} more" if ids[IDS_SHOWN:] else "")

@@ -1,0 +1,39 @@
+"""A run on a small synthetic cohort."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rvae_mri.progress import Progress, log, silent
+from rvae_mri.simulate.cohort import write_cohort
+from rvae_mri.workflows.destination import EVERYTHING, claim
+from rvae_mri.workflows.detect import claim_results
+from rvae_mri.workflows.options import Machine, Outputs, Recipe
+from rvae_mri.workflows.outcome import Outcome
+from rvae_mri.workflows.run import run
+
+SUBJECTS = 8
+SPACING_MM = 2.5
+STEPS = 600
+
+
+def demo(
+    out: str | Path,
+    recipe: Recipe = Recipe(),
+    outputs: Outputs = Outputs(),
+    *,
+    machine: Machine = Machine(),
+    progress: Progress = silent,
+) -> Outcome:
+    """Write the cohort to `out/study` and run on it, by default with the `cpu` preset cut short."""
+    study = Path(out) / "study"
+    recipe = replace(
+        recipe,
+        settings=recipe.settings or "cpu",
+        overrides={"training.steps": STEPS, **(recipe.overrides or {})},
+    )
+    recipe.contrasts()
+    claim_results(Path(out))
+    claim(study, "demo", EVERYTHING)
+    log.info("Writing %d synthetic subjects with known lesions to %s.", SUBJECTS, study)
+    write_cohort(study, subjects=SUBJECTS, spacing_mm=SPACING_MM, progress=progress)
+    return run(study, out, recipe, outputs, machine=machine, progress=progress)

@@ -1,0 +1,137 @@
+"""Detecting lesions in a cohort. Finished subjects are kept, and a bad one fails alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rvae_mri.files import digest
+from rvae_mri.model_card import ModelCard
+from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.progress import Progress, log, silent, stage
+from rvae_mri.results import ResultFolder, RunRecord, SubjectRecord
+from rvae_mri.scoring.atlas import Atlas, read_atlas
+from rvae_mri.study import Source, Study, load_study
+from rvae_mri.workflows.destination import CACHE, claim, require_writable
+from rvae_mri.workflows.options import Machine, Outputs
+from rvae_mri.workflows.outcome import Outcome, counted
+from rvae_mri.workflows.ranks import is_writer
+from rvae_mri.workflows.selection import select
+from rvae_mri.workflows.subject import Job, Need, Plan, carry_out, plan
+from rvae_mri.workflows.summary import write_summary
+from rvae_mri.workflows.template import write_frequency
+
+if TYPE_CHECKING:
+    from rvae_mri.detector import Detector
+
+
+def detect_cohort(
+    study: str | Path,
+    out: str | Path,
+    model: str | Path,
+    outputs: Outputs = Outputs(),
+    *,
+    subjects: Sequence[str] = (),
+    shard: str | None = None,
+    machine: Machine = Machine(),
+    progress: Progress = silent,
+) -> Outcome:
+    """Write the maps, tables and report. Shards ("I/N") may write to one `out` at the same time."""
+    if not is_writer():
+        return Outcome()
+    card = ModelCard.read(model)
+    cohort = load_study(study, contrasts=card.settings.preparation.contrasts)
+    chosen = select(cohort, subjects, shard)
+    job = make_job(Path(study), Path(out), card, outputs, machine.caching_in(Path(out)))
+    claim_results(Path(out), cohort)
+    outcome = detect_into(job, cohort, chosen, Path(model), progress)
+    write_summary(out)
+    if shard is None:  # It reads every subject's maps, so `report` does it once for all the shards.
+        write_frequency(job.folder, machine.workers)
+    return outcome
+
+
+def claim_results(out: Path, study: Study | None = None) -> None:
+    folder = ResultFolder(out)
+    files = [folder.run_file, folder.metrics_file, folder.roc_file, folder.report_file]
+    files += [folder.subjects_table, folder.lesions_table, folder.frequency_file, folder.coverage_file]
+    claim(out, "results", ("subjects", CACHE, *(path.name for path in files)), study)
+
+
+def make_job(study: Path, out: Path, card: ModelCard, outputs: Outputs, machine: Machine) -> Job:
+    atlas, atlas_key = load_atlas(outputs)
+    threshold = card.threshold if outputs.threshold is None else outputs.threshold
+    origin = digest(str(study.expanduser().resolve()))
+    return Job(ResultFolder(out), card, machine, origin, threshold, outputs.space == "mni", atlas, atlas_key)
+
+
+def load_atlas(outputs: Outputs) -> tuple[Atlas | None, str]:
+    """The atlas, and a key that changes with its labels and names."""
+    if outputs.atlas is None:
+        return None, ""
+    atlas = read_atlas(Path(outputs.atlas))
+    return atlas, digest(Source(Path(outputs.atlas)).digest(), atlas.names)
+
+
+def detect_into(job: Job, study: Study, chosen: Study, model: Path, progress: Progress) -> Outcome:
+    """Each worker takes a subject from its files to its maps, so reading, network and writing overlap."""
+    with stage("reading"):
+        plans = list(parallel_map(lambda subject: plan(job, subject), chosen, job.machine.workers))
+    # Before anything is withdrawn, so that a damaged model or a bad option costs no results.
+    detector = _load(model, job.machine.device) if any(p.need is Need.DETECTION for p in plans) else None
+    if job.machine.cache:
+        require_writable(job.machine.cache)
+    _withdraw_stale(job, study, plans)
+    records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
+    return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
+
+
+def _load(model: Path, device: str) -> "Detector":
+    with stage("start-up"):
+        from rvae_mri.detector import Detector
+
+        return Detector.load(model, device)
+
+
+def _withdraw_stale(job: Job, study: Study, plans: list[Plan]) -> None:
+    """All at once and before any work, so that a run that is killed leaves nothing stale on show."""
+    job.folder.write_run(_run_record(job))
+    for item in plans:
+        if item.need is Need.DETECTION:
+            job.folder.remove(item.subject.id)
+    for record in _departed(job, study):
+        log.info("Removing the results of %s, which is no longer in the study.", record.subject)
+        job.folder.remove(record.subject)
+    if kept := sum(item.need is Need.NOTHING for item in plans):
+        log.info("Up to date already: %d of %d subjects.", kept, len(plans))
+    if cut := sum(item.need is Need.CUT for item in plans):
+        log.info("Heatmaps to cut again, without running the network: %d.", cut)
+
+
+def _departed(job: Job, study: Study) -> list[SubjectRecord]:
+    """Results of subjects that have left the study. Those of another study stay while their model does.
+
+    A path that now holds none of its former subjects is another study: containers mount each at one place.
+    """
+    ids = {subject.id for subject in study}
+    records = list(filter(None, map(job.folder.read_record, job.folder.subjects())))
+    same_study = any(record.origin == job.origin and record.subject in ids for record in records)
+    return [
+        record
+        for record in records
+        if record.subject not in ids
+        and ((same_study and record.origin == job.origin) or record.model != job.card.fingerprint)
+    ]
+
+
+def _run_record(job: Job) -> RunRecord:
+    card = job.card
+    return RunRecord(
+        model=card.fingerprint,
+        threshold=job.threshold,
+        settings=card.settings.model_dump(mode="json"),
+        versions=card.versions,
+        training_subjects=len(card.training.subjects),
+        steps=card.training.steps,
+        losses=card.training.losses,
+        notes=card.training.notes,
+    )

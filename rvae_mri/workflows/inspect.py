@@ -1,0 +1,27 @@
+"""What a study holds and what is wrong with it, from its headers."""
+
+import filecmp
+from collections.abc import Sequence
+from pathlib import Path
+
+from rvae_mri.errors import SettingsError
+from rvae_mri.files import atomic
+from rvae_mri.study import Study, SubjectCheck, check_study, load_study, write_manifest
+
+
+def inspect(
+    study: str | Path, *, contrasts: Sequence[str] = (), subjects: Sequence[str] = (), csv: Path | None = None
+) -> tuple[Study, list[SubjectCheck]]:
+    """Check each subject, and write the study to `csv` as a manifest."""
+    cohort = load_study(study, contrasts=contrasts, subjects=subjects)
+    if csv is not None:
+        _export(cohort, csv)
+    return cohort, check_study(cohort)
+
+
+def _export(study: Study, csv: Path) -> None:
+    """A manifest is there to be edited, so one that differs is never replaced."""
+    with atomic(csv) as fresh:
+        write_manifest(study, fresh)
+        if csv.exists() and not filecmp.cmp(fresh, csv, shallow=False):
+            raise SettingsError(f"{csv} exists and differs from what was found. Delete it, or name another.")

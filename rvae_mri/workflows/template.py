@@ -1,0 +1,55 @@
+"""Maps on the template's grid, for group statistics."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rvae_mri.prepare import TemplateTransform
+from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.progress import log, stage
+from rvae_mri.results import ResultFolder
+from rvae_mri.study import Source, read_volume, write_volume
+from rvae_mri.volume import Volume
+from rvae_mri.workflows.destination import exclusive
+
+
+def template_files(folder: ResultFolder, subject: str) -> dict[str, Path]:
+    return {name: folder.map_file(subject, f"space-mni_{name}") for name in ("heatmap", "mask", "region")}
+
+
+def write_template_maps(
+    folder: ResultFolder, subject: str, maps: Mapping[str, Volume], transform: TemplateTransform
+) -> None:
+    with stage("writing"):
+        for name, path in template_files(folder, subject).items():
+            write_volume(path, transform.apply(maps[name], nearest=name != "heatmap"))
+
+
+def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
+    """At each voxel, the number of subjects analysed there, and the share of those with a lesion.
+
+    Dividing by the whole cohort would count a subject whose scan misses a voxel as healthy there.
+    """
+    with exclusive(folder.root, "frequency"):
+        _write_frequency(folder, workers)
+
+
+def _write_frequency(folder: ResultFolder, workers: int | None) -> None:
+    done = [template_files(folder, r.subject) for r in folder.records() if r.status == "ok"]
+    cohort = [files for files in done if all(path.exists() for path in files.values())]
+    if not cohort:
+        return
+    if len(cohort) < len(done):
+        log.warning("The frequency map leaves out %d subjects with no MNI maps.", len(done) - len(cohort))
+    maps = parallel_map(_mask_and_region, cohort, workers)
+    lesions, coverage = next(maps)
+    for mask, region in maps:
+        np.add(lesions.data, mask.data, out=lesions.data)
+        np.add(coverage.data, region.data, out=coverage.data)
+    write_volume(folder.coverage_file, coverage)
+    write_volume(folder.frequency_file, lesions.holding(lesions.data / np.maximum(coverage.data, 1)))
+
+
+def _mask_and_region(files: dict[str, Path]) -> tuple[Volume, Volume]:
+    return read_volume(Source(files["mask"])), read_volume(Source(files["region"]))
