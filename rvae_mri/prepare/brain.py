@@ -1,6 +1,7 @@
 """Which voxels of a subject's scans were measured, and which are brain."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from rvae_mri.prepare.scan import measured, trim
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
 from rvae_mri.volume import Volume
+
+EXTENT_MM = (3, 600)
 
 
 @dataclass(frozen=True)
@@ -31,25 +34,39 @@ def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None
     """The brain is the user's mask; else a head's extracted one; else all that the reference measured."""
     images, notes = {}, []
     for name, volume in volumes.items():
-        present = measured(volume.data)
-        if not present.any():
-            raise SubjectError(f"{subject.images[name].path} is blank: every voxel is zero or not finite.")
-        images[name] = trim(volume, present)
-        if count := volume.data.size - np.count_nonzero(np.isfinite(volume.data)):
-            notes.append(f"{count} voxels of {name} are not finite")
+        images[name], not_finite = _clean(volume, subject.images[name].path)
+        if not_finite:
+            notes.append(f"{not_finite} voxels of {name} are not finite")
     heads = tuple(name for name, volume in volumes.items() if is_head(volume, images[name]))
     name, reference = next(iter(volumes.items()))
+    path = subject.images[name].path
     if mask is not None:
         brain = resample(mask.holding(mask.data > 0.5), reference.grid, nearest=True)
         if not brain.any():
-            raise SubjectError(f"The brain mask is empty, or lies outside {subject.images[name].path}.")
+            raise SubjectError(f"The brain mask is empty, or lies outside {path}.")
     elif name in heads:
         try:
             brain = extract_brain(reference)
         except SubjectError as error:
-            raise SubjectError(f"{subject.images[name].path} is not skull-stripped, and {error}") from error
+            raise SubjectError(f"{path} is not skull-stripped, and {error}") from error
         notes.append(f"{name} is not skull-stripped: brain extracted with deepbet")
     else:
         brain = measured(reference.data)
-    found = reference.holding(brain)
-    return Scans(images, heads, found, trim(found, brain), tuple(notes))
+    return Scans(images, heads, reference.holding(brain), trim(reference.holding(brain)), tuple(notes))
+
+
+def _clean(volume: Volume, path: Path) -> tuple[Volume, int]:
+    """The trimmed scan with 0 for whatever is not finite, and the number of those voxels."""
+    if not volume.data.any():
+        raise SubjectError(f"{path} is blank: every voxel is zero or not finite.")
+    scan = trim(volume)
+    finite = np.isfinite(scan.data)
+    if not finite.all():
+        return _clean(scan.holding(np.where(finite, scan.data, 0)), path)[0], int(np.count_nonzero(~finite))
+    extent_mm = float((scan.grid.spacing_mm * scan.grid.shape).max())
+    if not EXTENT_MM[0] <= extent_mm <= EXTENT_MM[1]:
+        raise SubjectError(
+            f"What {path} shows is {extent_mm:.4g} mm across by its header, outside the limits of "
+            f"{EXTENT_MM[0]} to {EXTENT_MM[1]} mm. Check that it is a scan, and its voxel size and units."
+        )
+    return scan, 0

@@ -39,4 +39,5 @@ def to_template(prepared: Prepared) -> TemplateTransform:
     scan = Volume(prepared.images[channel].astype(np.float32), prepared.grid.affine)
     template = load_template("t1")
     template = crop(template, bounding_box(template.data > 0))
-    return TemplateTransform(match_shapes(template, scan, rigid=False))
+    pose = match_shapes(template, scan, rigid=True)
+    return TemplateTransform(match_shapes(template, moved(scan, pose), rigid=False) @ pose)

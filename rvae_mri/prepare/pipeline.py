@@ -1,5 +1,6 @@
 """From a subject's files to the network's input."""
 
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -19,11 +20,13 @@ from rvae_mri.prepare.quality import assess
 from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
 from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
-from rvae_mri.volume import Array
+from rvae_mri.volume import Array, Grid
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
 VERSION = 2
+
 LEAST_OVERLAP = 0.1
+MOST_VOXELS = 2**27
 
 
 def subject_key(subject: Subject, settings: PreparationSettings) -> str:
@@ -80,25 +83,17 @@ def _check(subject: Subject, settings: PreparationSettings) -> None:
 
 
 def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: Scans) -> Prepared:
-    assert settings.spacing_mm != "auto"
+    whole, grid = _grids(scans.outline.grid, settings)
     alignment = align(scans)
-    whole = lattice.working_grid(scans.outline.grid, settings.spacing_mm)
-    grid = lattice.window(whole, settings)
     brain = sample_brain(scans.outline, whole, grid)
     images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
     _check_overlap(subject, images, brain)
     fields = {name: bias_field(images[name]) for name in scans.heads}
     images |= {name: images[name] / field for name, field in fields.items()}
-    scales = intensity.find_scales(
-        images, {name: image != 0 for name, image in images.items()}, settings.normalisation
-    )
-    stack = np.empty((len(images), *whole.shape), np.float16)
-    missing = {}
-    for channel, (name, image) in enumerate(images.items()):
-        missing[name] = fill_gaps(image, brain) / np.count_nonzero(brain)
-        stack[channel] = intensity.normalise(image, scales[name])
+    stack, scales, missing = _stack(images, brain, settings.normalisation)
     quality = assess(scans, alignment, missing)
     bias = fields.get(settings.contrasts[0])
+    bias_notes = [f"bias field removed from {', '.join(fields)}"] if fields else []
     return Prepared(
         subject=subject,
         key=key,
@@ -111,13 +106,37 @@ def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: S
         bias=np.ones((), np.float16) if bias is None else lattice.cut(bias, grid.shape).astype(np.float16),
         motions=alignment.motions,
         flags=quality.flags,
-        notes=(
-            *scans.notes,
-            *alignment.notes,
-            *([f"bias field removed from {', '.join(fields)}"] if fields else []),
-        ),
+        notes=(*scans.notes, *alignment.notes, *bias_notes),
         measures=quality.measures,
     )
+
+
+def _grids(outline: Grid, settings: PreparationSettings) -> tuple[Grid, Grid]:
+    """The working grid of the whole brain, and the part of it that is analysed."""
+    assert settings.spacing_mm != "auto"
+    whole = lattice.working_grid(outline, settings.spacing_mm)
+    grid = lattice.window(whole, settings)
+    if (voxels := max(math.prod(whole.shape), math.prod(grid.shape))) > MOST_VOXELS:
+        raise SubjectError(
+            f"The working grid would have {voxels:,} voxels, past the limit of {MOST_VOXELS:,}. "
+            "Check preparation.spacing_mm, preparation.field_of_view and the scan's voxel size."
+        )
+    return whole, grid
+
+
+def _stack(
+    images: dict[str, Array], brain: Array, normalisation: str
+) -> tuple[Array, dict[str, float], dict[str, float]]:
+    """The normalised channels, their scales, and the share of the brain that lay beyond each."""
+    scales = intensity.find_scales(
+        images, {name: image != 0 for name, image in images.items()}, normalisation
+    )
+    stack = np.empty((len(images), *brain.shape), np.float16)
+    missing = {}
+    for channel, (name, image) in enumerate(images.items()):
+        missing[name] = fill_gaps(image, brain) / int(np.count_nonzero(brain))
+        stack[channel] = intensity.normalise(image, scales[name])
+    return stack, scales, missing
 
 
 def _check_overlap(subject: Subject, images: dict[str, Array], brain: Array) -> None:

@@ -21,14 +21,11 @@ def measured(data: Array) -> Array:
     return np.isfinite(data) & (data != 0)
 
 
-def trim(volume: Volume, keep: Array) -> Volume:
-    """The voxels in `keep` and 0 elsewhere: upright, cropped, and alike in memory for every orientation."""
-    mask = upright(volume.holding(keep))
-    box = bounding_box(mask.data)
-    part = crop(upright(volume), box)
-    return part.holding(
-        np.ascontiguousarray(np.where(mask.data[box], part.data, np.zeros((), part.data.dtype)))
-    )
+def trim(volume: Volume) -> Volume:
+    """A volume that is not all 0, upright and without empty margins: one array for all 48 orientations."""
+    turned = upright(volume)
+    part = crop(turned, bounding_box(turned.data != 0))
+    return part.holding(np.ascontiguousarray(part.data))
 
 
 def sample(scan: Volume, grid: Grid) -> Array:

@@ -1,0 +1,67 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from rvae_mri.config import PreparationSettings
+from rvae_mri.prepare import prepare, resolve_preparation
+from rvae_mri.prepare.quality import cohort_profile, contrast_profile, unlike_cohort
+from rvae_mri.study import load_study
+from rvae_mri.volume import Volume
+
+
+def prepare_all(folder):
+    study = load_study(folder)
+    settings = resolve_preparation(study, PreparationSettings())
+    return [prepare(subject, settings) for subject in study]
+
+
+def saved_profile(subjects):
+    return json.loads(json.dumps(cohort_profile([contrast_profile(each) for each in subjects])))
+
+
+@pytest.fixture(scope="module")
+def subjects(cohort):
+    return prepare_all(cohort)
+
+
+@pytest.mark.parametrize(
+    ("change", "flag"),
+    [
+        (lambda data: (data[:, :, ::2], (4, 4, 8)), "thick slices (flair 8.0 mm)"),
+        (lambda data: (data[:, :, 14:], (4, 4, 4)), "partial coverage (the brain is cut off in flair)"),
+        (lambda data: (data, (3, 3, 3)), "implausible brain volume ("),
+    ],
+)
+def test_each_fault_raises_its_own_flag(brain, make_subject, settings_for, change, flag):
+    data, spacing_mm = change(brain["flair"].data)
+    subject = make_subject(flair=Volume(data, np.diag([*spacing_mm, 1])))
+
+    (found,) = prepare(subject, settings_for(subject, 4)).flags
+
+    assert found.startswith(flag)
+
+
+def test_sound_subjects_have_no_flags(subjects):
+    profile = saved_profile(subjects)
+    assert [(*each.flags, *unlike_cohort(each, profile)) for each in subjects] == [()] * 4
+
+
+@pytest.mark.parametrize("order", [[0, 2, 1], [1, 0, 2], [2, 1, 0]])
+def test_swapped_contrasts_stand_out_even_among_the_training_subjects(subjects, order):
+    swapped = dataclasses.replace(subjects[0], images=subjects[0].images[order])
+
+    (flag,) = unlike_cohort(swapped, saved_profile([swapped, *subjects[1:]]))
+
+    assert flag.startswith("contrast unlike the training cohort")
+
+
+def test_real_gliomas_are_untouched_and_only_the_partial_one_is_flagged(real_data):
+    subjects = prepare_all(real_data / "glioma")
+    profile = saved_profile(subjects)
+
+    assert not any(each.motions for each in subjects)
+    assert [each.subject.id for each in subjects if each.flags or unlike_cohort(each, profile)] == [
+        "Brats18_2013_20_1"
+    ]
