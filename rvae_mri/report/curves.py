@@ -25,7 +25,8 @@ def write_curves(path: Path, curves: dict[str, Curve]) -> None:
             pr.plot(curve.recall, curve.precision, drawstyle="steps-pre", label=label, **style)
     roc.set(title="ROC of the analysed voxels", xlabel="False positive rate", ylabel="True positive rate")
     pr.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
-    for axes, area, corner in ((roc, "AUROC", "lower right"), (pr, "AUPRC", "lower left")):
+    free_corner = "lower left" if curves["model"].auprc > 0.5 else "upper right"
+    for axes, area, corner in ((roc, "AUROC", "lower right"), (pr, "AUPRC", free_corner)):
         axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
         axes.grid(color="0.92")
         if axes.lines:
