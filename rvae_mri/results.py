@@ -50,6 +50,7 @@ class SubjectRecord(Record):
     key: str = ""  # of the scans: the heatmap stays good while this and the model are unchanged
     reference: str = ""  # the contrast on whose grid the maps lie
     reference_digest: str = ""  # of that scan, so that evaluation notices when it has changed
+    motions: dict[str, list[list[float]]] = {}  # from each registered contrast's world to the reference's
     threshold: float | None = None
     trained_on: bool | None = None  # whether this person's scans trained the model
     flags: tuple[str, ...] = ()

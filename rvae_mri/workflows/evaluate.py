@@ -18,8 +18,8 @@ from rvae_mri.report.preview import write_preview
 from rvae_mri.results import METRICS_FORMAT, ResultFolder, SubjectRecord, results_key
 from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
 from rvae_mri.scoring.cohort import CohortScores, SubjectScores, score_subject
-from rvae_mri.study import Source, Study, Subject, read_lesion_mask, read_volume
-from rvae_mri.volume import Array, Volume
+from rvae_mri.study import Source, Study, Subject, read_grid, read_lesion_mask, read_volume
+from rvae_mri.volume import Array, Grid, Volume
 from rvae_mri.workflows.destination import require_writable
 from rvae_mri.workflows.summary import write_summary
 
@@ -35,6 +35,12 @@ class Case:
     @property
     def trained_on(self) -> bool | None:
         return self.record.trained_on if self.record else None
+
+    @property
+    def motions(self) -> dict[str, Array]:
+        """How detection moved each contrast that it had to register."""
+        recorded = self.record.motions if self.record else {}
+        return {name: np.array(motion) for name, motion in recorded.items() if name in self.subject.images}
 
 
 def evaluate(
@@ -136,10 +142,10 @@ def _score_case(case: Case, folder: ResultFolder, contrasts: list[str]) -> Subje
         if record and reference and record.reference_digest != subject.images[reference].digest():
             raise SubjectError(f"{subject.images[reference].path} has changed since detection. Detect again.")
         maps = _read_maps(folder, subject.id, with_reconstruction=reference is not None)
-        truth, ignored = read_lesion_mask(case.lesion_mask, maps["heatmap"].grid)
+        truth, ignored = _read_truth(case, maps["heatmap"].grid)
         scans = {reference: read_volume(subject.images[reference])} if reference else {}
     with stage("filtering"):
-        baselines = _baselines(subject, contrasts, scans, maps["region"])
+        baselines = _baselines(case, contrasts, scans, maps["region"])
     with stage("metrics"):
         heatmap, region = maps["heatmap"].data, maps["region"].data
         scores = score_subject(heatmap, maps["mask"], region, truth, ignored, baselines)
@@ -155,7 +161,7 @@ def _read_maps(folder: ResultFolder, subject: str, *, with_reconstruction: bool)
     maps = {name: read_volume(Source(folder.map_file(subject, name))) for name in names}
     heatmap = maps["heatmap"]
     for name, volume in maps.items():
-        if volume.data.shape != heatmap.data.shape or not np.allclose(volume.affine, heatmap.affine, 0, 1e-3):
+        if not _alike(volume.grid, heatmap.grid):
             raise SubjectError(f"{folder.map_file(subject, name)} is not on the heatmap's grid.")
     maps |= {name: heatmap.holding(maps[name].data > 0.5) for name in ("mask", "region")}
     if not maps["region"].data.any():
@@ -165,14 +171,30 @@ def _read_maps(folder: ResultFolder, subject: str, *, with_reconstruction: bool)
     return maps
 
 
+def _read_truth(case: Case, grid: Grid) -> tuple[Array, Array | None]:
+    """A mask on another contrast's own grid, as stroke masks are on the DWI's, moves with that contrast."""
+    for contrast, motion in case.motions.items():
+        drawn_on = read_grid(case.lesion_mask)
+        if _alike(drawn_on, read_grid(case.subject.images[contrast])) and not _alike(drawn_on, grid):
+            return read_lesion_mask(case.lesion_mask, Grid(grid.shape, np.linalg.solve(motion, grid.affine)))
+    return read_lesion_mask(case.lesion_mask, grid)
+
+
+def _alike(first: Grid, second: Grid) -> bool:
+    return first.shape == second.shape and np.allclose(first.affine, second.affine, rtol=0, atol=1e-3)
+
+
 def _baselines(
-    subject: Subject, contrasts: list[str], scans: dict[str, Volume], region: Volume
+    case: Case, contrasts: list[str], scans: dict[str, Volume], region: Volume
 ) -> dict[tuple[str, int], Array]:
     """A scan that is missing or unusable costs the cohort that baseline, with a note, and nothing else."""
+    subject = case.subject
     baselines: dict[tuple[str, int], Array] = {}
     for contrast in (name for name in contrasts if name in subject.images):
         try:
             scan = scans[contrast] if contrast in scans else read_volume(subject.images[contrast])
+            if contrast in case.motions:
+                scan = Volume(scan.data, case.motions[contrast] @ scan.affine)
             baselines |= {(contrast, cube): m for cube, m in baseline_maps(scan, contrast, region).items()}
         except SubjectError as error:
             log.warning("%s: %s", subject.id, error)

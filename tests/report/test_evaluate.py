@@ -8,6 +8,7 @@ from sklearn import metrics as sklearn
 
 from rvae_mri.errors import RvaeError, StudyError
 from rvae_mri.study import Source, read_volume, write_volume
+from rvae_mri.volume import Volume
 from rvae_mri.workflows.evaluate import evaluate
 from rvae_mri.workflows.summary import write_summary
 
@@ -109,6 +110,21 @@ def test_a_baseline_is_given_only_if_it_covers_every_subject(pair):
     metrics = run(pair)
     assert (list(metrics["baselines"]), metrics["subject_count"]) == (["flair"], 2)
     assert "no DWI baseline" in metrics["notes"][0]
+
+
+@pytest.mark.parametrize("drawn_on_dwi", [True, False])
+def test_a_mask_moves_with_the_contrast_that_it_was_drawn_on(bench, drawn_on_dwi):
+    motion = nibabel.affines.from_matvec(np.eye(3), [12, -6, 0])
+    subject = bench.add("a", motions={"dwi": motion.tolist()})
+    expected = run(bench)
+    subject.images["dwi"] = Source(bench.root / "dwi.nii")
+    copies = [(subject.images["flair"], subject.images["dwi"])] + [(subject.lesion_mask,) * 2] * drawn_on_dwi
+    for source, target in copies:
+        volume = read_volume(source)
+        write_volume(target.path, Volume(volume.data, np.linalg.solve(motion, volume.affine)))
+    metrics = run(bench)
+    assert metrics["subjects"] == expected["subjects"]
+    assert metrics["baselines"]["dwi"]["voxel_auprc"] == expected["baselines"]["flair"]["voxel_auprc"]
 
 
 def test_old_metrics_do_not_outlive_a_failed_evaluation(pair):
