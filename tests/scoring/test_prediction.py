@@ -1,0 +1,28 @@
+import pytest
+import torch
+from torch import nn
+
+from rvae_mri.model.likelihoods import Gaussian
+from rvae_mri.model.vae import Output
+from rvae_mri.scoring.heatmap import excess
+from rvae_mri.scoring.prediction import Predictor
+
+
+class NextSlice(nn.Module):
+    def forward(self, x):
+        assert x.shape[2] % 16 == x.shape[3] % 16 == 0
+        return Output(x.unflatten(1, (-1, 3))[:, :, 2], torch.zeros(len(x)), x[:, 1:2])
+
+
+@pytest.mark.parametrize("planes", [[0], [1], [2], [0, 1, 2]])
+def test_slices_go_in_with_their_neighbours_and_come_back_in_place(planes):
+    images = torch.zeros(2, 7, 19, 12)
+    images[:, 1:-1, 1:-1, 1:-1] = torch.rand(2, 5, 17, 10, generator=torch.Generator().manual_seed(0))
+    found = Predictor(NextSlice(), Gaussian(0.1), 3, 16, True, "float32")(images, planes)
+    torch.testing.assert_close(found.healthy, sum(images.roll(-1, p + 1) for p in planes) / len(planes))
+    torch.testing.assert_close(found.lesion, images[0].sigmoid())
+
+
+@pytest.mark.parametrize(("polarity", "expected"), [("bright", [1, 0]), ("dark", [0, 1]), ("both", [1, 1])])
+def test_only_the_chosen_direction_counts(polarity, expected):
+    assert excess(torch.tensor([[1.0, -1.0]]), ["flair"], polarity).tolist() == expected
