@@ -1,5 +1,6 @@
 """Detecting lesions in a cohort. Finished subjects are kept, and a bad one fails alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,15 +75,35 @@ def load_atlas(outputs: Outputs) -> tuple[Atlas | None, str]:
 
 def detect_into(job: Job, study: Study, chosen: Study, model: Path, progress: Progress) -> Outcome:
     """Each worker takes a subject from its files to its maps, so reading, network and writing overlap."""
-    with stage("reading"):
-        plans = list(parallel_map(lambda subject: plan(job, subject), chosen, job.machine.workers))
+    plans = plan_all(job, chosen)
+    needs = Counter(item.need for item in plans)
     # Before anything is withdrawn, so that a damaged model or a bad option costs no results.
-    detector = _load(model, job.machine.device) if any(p.need is Need.DETECTION for p in plans) else None
+    detector = _load(model, job.machine.device) if needs[Need.DETECTION] else None
     if job.machine.cache:
         require_writable(job.machine.cache)
-    _withdraw_stale(job, study, plans)
+    job.folder.write_run(_run_record(job.card))
+    withdraw_stale(job, study, plans)
+    if needs[Need.NOTHING]:
+        log.info("Up to date already: %d of %d subjects.", needs[Need.NOTHING], len(plans))
+    if needs[Need.CUT]:
+        log.info("Heatmaps to cut again, without running the network: %d.", needs[Need.CUT])
     records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
     return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
+
+
+def plan_all(job: Job, chosen: Study) -> list[Plan]:
+    with stage("reading"):
+        return list(parallel_map(lambda subject: plan(job, subject), chosen, job.machine.workers))
+
+
+def withdraw_stale(job: Job, study: Study, plans: list[Plan]) -> None:
+    """All at once and before any work, so that a run that is killed leaves nothing stale on show."""
+    for record in _departed(job, study):
+        log.info("Removing the results of %s, which is no longer in the study.", record.subject)
+        job.folder.remove(record.subject)
+    for item in plans:
+        if item.need is Need.DETECTION:
+            job.folder.remove(item.subject.id)
 
 
 def _load(model: Path, device: str) -> "Detector":
@@ -90,21 +111,6 @@ def _load(model: Path, device: str) -> "Detector":
         from rvae_mri.detector import Detector
 
         return Detector.load(model, device)
-
-
-def _withdraw_stale(job: Job, study: Study, plans: list[Plan]) -> None:
-    """All at once and before any work, so that a run that is killed leaves nothing stale on show."""
-    job.folder.write_run(_run_record(job))
-    for item in plans:
-        if item.need is Need.DETECTION:
-            job.folder.remove(item.subject.id)
-    for record in _departed(job, study):
-        log.info("Removing the results of %s, which is no longer in the study.", record.subject)
-        job.folder.remove(record.subject)
-    if kept := sum(item.need is Need.NOTHING for item in plans):
-        log.info("Up to date already: %d of %d subjects.", kept, len(plans))
-    if cut := sum(item.need is Need.CUT for item in plans):
-        log.info("Heatmaps to cut again, without running the network: %d.", cut)
 
 
 def _departed(job: Job, study: Study) -> list[SubjectRecord]:
@@ -123,11 +129,10 @@ def _departed(job: Job, study: Study) -> list[SubjectRecord]:
     ]
 
 
-def _run_record(job: Job) -> RunRecord:
-    card = job.card
+def _run_record(card: ModelCard) -> RunRecord:
     return RunRecord(
         model=card.fingerprint,
-        threshold=job.threshold,
+        threshold=card.threshold,
         settings=card.settings.model_dump(mode="json"),
         versions=card.versions,
         training_subjects=len(card.training.subjects),

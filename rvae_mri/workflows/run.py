@@ -3,13 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rvae_mri.errors import ModelError
 from rvae_mri.model_card import ModelCard
 from rvae_mri.progress import Progress, silent
 from rvae_mri.results import ResultFolder
 from rvae_mri.study import Study, load_study
 from rvae_mri.workflows.cohort import conclude
 from rvae_mri.workflows.destination import CACHE, exclusive, sweep
-from rvae_mri.workflows.detect import claim_results, detect_into, load_atlas, make_job
+from rvae_mri.workflows.detect import (
+    claim_results,
+    detect_into,
+    load_atlas,
+    make_job,
+    plan_all,
+    withdraw_stale,
+)
 from rvae_mri.workflows.options import Machine, Outputs, Recipe
 from rvae_mri.workflows.outcome import Outcome
 from rvae_mri.workflows.ranks import is_writer
@@ -40,11 +48,23 @@ def run(
     with exclusive(folder.root, "run"):
         sweep(folder.root)
         sweep(folder.root / CACHE)
+        # The earlier results stay on show until training ends, but not those of scans that have changed.
+        if earlier := _earlier_model(model, cohort):
+            job = make_job(Path(study), folder.root, earlier, outputs, machine)
+            withdraw_stale(job, cohort, plan_all(job, chosen))
         train_into(chosen, model, recipe, machine, progress)
         job = make_job(Path(study), folder.root, ModelCard.read(model), outputs, machine)
         detected = detect_into(job, cohort, chosen, model, progress)
         _remove_others(folder, cohort, job.card)
         return conclude(cohort, folder, detected, machine.workers, progress)
+
+
+def _earlier_model(model: Path, study: Study) -> ModelCard | None:
+    try:
+        card = ModelCard.read(model)
+    except ModelError:
+        return None
+    return card if card.settings.preparation.contrasts == study.contrasts else None
 
 
 def _remove_others(folder: ResultFolder, study: Study, card: ModelCard) -> None:

@@ -106,6 +106,7 @@ def _detect(job: Job, subject: Subject, detector: "Detector") -> SubjectRecord:
         flags=detection.flags,
         notes=tuple(dict.fromkeys((*subject.notes, *detection.notes))),
         measures=prepared.measures,
+        motions={name: motion.tolist() for name, motion in prepared.motions.items()},
     )
     return _with_lesions(job, subject, record, detection.volumes, prepared)
 
