@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rvae_mri.config import Settings
 from rvae_mri.errors import ModelError
@@ -42,6 +42,15 @@ class ModelCard(BaseModel):
     settings: Settings
     versions: dict[str, str]
     training: TrainingRecord
+
+    @field_validator("settings")
+    @classmethod
+    def _settled(cls, settings: Settings) -> Settings:
+        scans, scoring = settings.preparation, settings.scoring
+        needed = (scans.spacing_mm, scoring.planes, scoring.median_voxels, settings.lesions.polarity)
+        if "auto" in needed or not scans.contrasts:
+            raise ValueError("a trained model's settings cannot be left on auto")
+        return settings
 
     @property
     def weights_name(self) -> str:

@@ -1,7 +1,7 @@
 """From a study to a detector: check, measure the cohort, write the plan down, then train."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,28 +10,26 @@ import torch
 
 from rvae_mri.config import Settings, override
 from rvae_mri.detector import plan
+from rvae_mri.detector.calibration import choose_threshold, with_filter
 from rvae_mri.detector.detector import Detector
 from rvae_mri.detector.networks import build_predictor
+from rvae_mri.detector.search import search_beta
 from rvae_mri.detector.weights import checksum, serialise
 from rvae_mri.files import digest
 from rvae_mri.model_card import ModelCard, TrainingRecord
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile
 from rvae_mri.progress import Progress, log, silent, stage
-from rvae_mri.scoring.heatmap import heatmap
-from rvae_mri.scoring.threshold import residual_threshold
 from rvae_mri.study import Study
 from rvae_mri.training import distributed
-from rvae_mri.training.beta import BetaSearch, Probe, choose_beta, probe
 from rvae_mri.training.checkpoint import Checkpoint
-from rvae_mri.training.cohort_task import CohortTask, SliceTask, plane_axes
+from rvae_mri.training.cohort_task import CohortTask, SliceTask
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.lesion_task import LesionTask
 from rvae_mri.training.loop import History, fit
 from rvae_mri.training.roster import Roster
 
 CURVE_POINTS = 200
-SEARCH_SHARE = 1 / 5
 LIBRARIES = ("rvae-mri", "torch", "numpy", "nibabel")
 
 
@@ -67,104 +65,85 @@ def train(
     else:
         chosen = plan.starting_settings(settings, overrides or {}, place)
     subjects, held_out = plan.split_people(study, chosen.holdout, chosen.training.seed)
-    chosen = chosen.model_copy(update={"preparation": resolve_preparation(study, chosen.preparation)})
-    roster = Roster(
-        subjects, chosen.preparation, cache=Path(cache) if cache else None, workers=workers, progress=progress
-    )
-    chosen, notes = plan.derive(chosen, roster)
-    record = TrainingRecord(
-        key="",
-        subjects=tuple(subject.id for subject in roster.subjects),
-        keys=tuple(roster.keys),
-        people=tuple(sorted({subject.person for subject in roster.subjects})),
-        held_out=tuple(subject.id for subject in held_out),
-        failed=roster.failed,
-        steps=(),
-        losses=(),
-        notes=tuple(notes),
-        profile=cohort_profile(roster.profiles),
-        started_from=start_from.fingerprint if start_from else None,
-    )
-    key = digest(
-        version("rvae-mri"),
-        chosen.model_dump(mode="json"),
-        record.model_dump(mode="json", exclude={"profile"}),
-    )
-    if previous and previous.training.key == key:
+    scans = resolve_preparation(study, chosen.preparation)
+    roster = Roster(subjects, scans, cache=Path(cache) if cache else None, workers=workers, progress=progress)
+    chosen, notes = plan.derive(chosen.model_copy(update={"preparation": scans}), roster)
+    record = _record(roster, chosen, [subject.id for subject in held_out], notes, start_from)
+    if previous and previous.training.key == record.key:
         log.info("The model is current, so it is not trained again.")
         return previous
     for note in notes:
         log.info("%s", note)
     with distributed.process_group(), stage("training"):
-        search = _search_beta(chosen, roster, place, start_from, progress)
-        if search:
-            chosen = override(chosen, {"objective.beta": search.beta})
-        resumable = (
-            Checkpoint(Path(checkpoint), digest(key, distributed.world_size())) if checkpoint else None
-        )
-        task, history = _fit(chosen, roster, place, start_from, progress, resumable)
-        threshold = _threshold(task)
-    curve = asdict(history.thinned(CURVE_POINTS))
-    card = ModelCard(
-        weights_sha256=checksum(serialise(task.predictor.network)),
-        threshold=threshold,
-        settings=chosen,
-        versions={name: version(name) for name in LIBRARIES},
-        training=TrainingRecord(
-            **record.model_dump() | curve | {"key": key, "beta_search": search and asdict(search)}
-        ),
-    )
-    return Detector(card, task.predictor, place)
+        key = digest(record.key, distributed.world_size())
+        resumable = Checkpoint(Path(checkpoint), key) if checkpoint else None
+        return _Trainer(roster, place, start_from, progress).detector(chosen, record, resumable)
 
 
-def _fit(
-    settings: Settings,
+def _record(
     roster: Roster,
-    device: torch.device,
+    settings: Settings,
+    held_out: Sequence[str],
+    notes: Sequence[str],
     start_from: Detector | None,
-    progress: Progress,
-    checkpoint: Checkpoint | None = None,
-) -> tuple[CohortTask, History]:
-    predictor = build_predictor(settings, device)
-    if start_from:
-        predictor.network.load_state_dict(start_from.predictor.network.state_dict())
-    task = (SliceTask if settings.network.kind == "larsen" else LesionTask)(
-        predictor, roster, settings, device
+) -> TrainingRecord:
+    """What is known before training."""
+    facts: dict[str, Any] = {
+        "subjects": [subject.id for subject in roster.subjects],
+        "keys": roster.keys,
+        "people": sorted({subject.person for subject in roster.subjects}),
+        "held_out": held_out,
+        "failed": roster.failed,
+        "started_from": start_from.fingerprint if start_from else None,
+    }
+    key = digest(version("rvae-mri"), settings.model_dump(mode="json"), facts)
+    return TrainingRecord(
+        key=key, steps=(), losses=(), notes=tuple(notes), profile=cohort_profile(roster.profiles), **facts
     )
-    history = fit(
-        predictor.network,
-        task,
-        settings.training,
-        device=device,
-        rounds=task.rounds,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
-    return task, history
 
 
-def _search_beta(
-    settings: Settings, roster: Roster, device: torch.device, start_from: Detector | None, progress: Progress
-) -> BetaSearch | None:
-    if settings.objective.beta != "auto":
-        return None
-    steps = max(int(int(settings.training.steps) * SEARCH_SHARE), 1)
+@dataclass(frozen=True)
+class _Trainer:
+    roster: Roster
+    device: torch.device
+    start_from: Detector | None
+    progress: Progress
 
-    def trial(beta: float) -> Probe:
-        short = override(settings, {"objective.beta": beta, "training.steps": steps})
-        task, _ = _fit(short, roster, device, start_from, progress)
-        generator = torch.Generator(device).manual_seed(settings.training.seed)
-        samples = torch.cat([task.draw(generator)[0] for _ in range(16)])
-        return probe(task.predictor.network, task.objective, samples, settings.training.seed)
+    def detector(self, settings: Settings, record: TrainingRecord, checkpoint: Checkpoint | None) -> Detector:
+        learnt: dict[str, Any] = {}
+        if settings.objective.beta == "auto":
+            search = search_beta(settings, lambda short: self._fit(short, None)[0])
+            settings, learnt["beta_search"] = override(settings, {"beta": search.beta}), asdict(search)
+        task, history = self._fit(settings, checkpoint)
+        if settings.scoring.median_voxels == "auto":
+            settings = with_filter(settings, task)
+            note = plan.note("scoring.median_voxels", settings.scoring.median_voxels)
+            log.info("%s", note)
+            learnt["notes"] = (*record.notes, note)
+        card = ModelCard(
+            weights_sha256=checksum(serialise(task.predictor.network)),
+            threshold=choose_threshold(settings, task),
+            settings=settings,
+            versions={name: version(name) for name in LIBRARIES},
+            training=TrainingRecord(**record.model_dump() | learnt | asdict(history.thinned(CURVE_POINTS))),
+        )
+        log.info("Threshold: %.3g", card.threshold)
+        return Detector(card, task.predictor, self.device)
 
-    return choose_beta(trial)
-
-
-def _threshold(task: CohortTask) -> float:
-    if task.predictor.has_head:
-        return 0.4
-    scores = []
-    for images, brain in task.scans()[:8]:
-        prediction = task.predictor(images, plane_axes(task.settings))
-        scores.append(heatmap(images, brain, prediction, task.settings).cpu()[brain.cpu()])
-    return residual_threshold(torch.cat(scores).numpy())
+    def _fit(self, settings: Settings, checkpoint: Checkpoint | None) -> tuple[CohortTask, History]:
+        predictor = build_predictor(settings, self.device)
+        if self.start_from:
+            predictor.network.load_state_dict(self.start_from.predictor.network.state_dict())
+        recipe = SliceTask if settings.network.kind == "larsen" else LesionTask
+        task = recipe(predictor, self.roster, settings, self.device)
+        history = fit(
+            predictor.network,
+            task,
+            settings.training,
+            device=self.device,
+            rounds=task.rounds,
+            averaged=task.averaged,
+            checkpoint=checkpoint,
+            progress=self.progress,
+        )
+        return task, history

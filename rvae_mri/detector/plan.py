@@ -16,7 +16,6 @@ from rvae_mri.progress import log
 from rvae_mri.study import Study, Subject
 from rvae_mri.training.roster import Roster
 
-MEDIAN_MM = 4.0
 MOST_ANISOTROPY = 1.5
 PAPER_EPOCHS = 400
 PAPER_MEDIAN = (7, 7, 1)
@@ -73,7 +72,7 @@ def split_people(study: Study, holdout: float, seed: int) -> tuple[list[Subject]
 
 
 def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
-    """Replace each `auto` but beta's, and say with what."""
+    """Replace each `auto` that can be settled before training, and say with what."""
     spacing_mm, contrasts = settings.preparation.spacing_mm, settings.preparation.contrasts
     assert spacing_mm != "auto"
     brain_mm3 = median(roster.brain_voxels) * math.prod(spacing_mm)
@@ -81,10 +80,11 @@ def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
     derived = {
         "lesions.polarity": "bright" if any(CONTRASTS[name].bright > 0 for name in contrasts) else "dark",
         "scoring.planes": ("axial",) if paper else _planes(spacing_mm, settings.preparation.slices),
-        "scoring.median_voxels": PAPER_MEDIAN if paper else tuple(_odd(MEDIAN_MM / mm) for mm in spacing_mm),
         "training.steps": _paper_steps(settings, roster) if paper else _steps(settings, roster),
     }
-    if not paper:
+    if paper:
+        derived["scoring.median_voxels"] = PAPER_MEDIAN
+    else:
         brain_radius_mm = (brain_mm3 * 3 / (4 * math.pi)) ** (1 / 3)
         derived["lesions.radius_mm"] = (round(1.5 * min(spacing_mm), 1), round(brain_radius_mm / 2, 1))
     tree = settings.model_dump()
@@ -94,7 +94,7 @@ def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
         raise SettingsError(
             f"Bright lesions do not show in {', '.join(contrasts)}. Set lesions.polarity=dark."
         )
-    return settings, [f"From the scans: {key} = {_shown(value)}" for key, value in derived.items()]
+    return settings, [note(key, value) for key, value in derived.items()]
 
 
 def _planes(spacing_mm: tuple[float, ...], slices: int | str) -> tuple[str, ...]:
@@ -105,10 +105,6 @@ def _planes(spacing_mm: tuple[float, ...], slices: int | str) -> tuple[str, ...]
     stretch = [max(pixel) / min(pixel) for pixel in pixels]
     limit = max(MOST_ANISOTROPY, min(stretch))
     return tuple(name for name, ratio in zip(PLANES, stretch, strict=True) if ratio <= limit)
-
-
-def _odd(width: float) -> int:
-    return min(2 * int(width / 2) + 1, 5)
 
 
 def _steps(settings: Settings, roster: Roster) -> int:
@@ -122,5 +118,5 @@ def _paper_steps(settings: Settings, roster: Roster) -> int:
     return math.ceil(PAPER_EPOCHS * slices / settings.training.batch_size)
 
 
-def _shown(value: object) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+def note(key: str, value: object) -> str:
+    return f"From the scans: {key} = {', '.join(map(str, value)) if isinstance(value, tuple) else value}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import interpolate, pad
 
 from rvae_mri.contrasts import CONTRASTS, signatures
 from rvae_mri.simulate.outliers import between, offsets_from_random_voxel
@@ -78,7 +78,7 @@ class LesionPainter:
             white = torch.sigmoid(20 * (images[:, self._t1] - 0.97 + 0.5 * depth.clamp(min=0).square()))
             share *= torch.where(draws.uniform() < CHANCE_SPARING_CORTEX, white, 1.0)
         # A lesion wipes out some of the anatomy under it but none of the noise, which would give it away.
-        wiped = draws.uniform() * (1 - avg_pool2d(centre, 3, 1, 1, count_include_pad=False))
+        wiped = draws.uniform() * (1 - _blurred(centre))
         change = wiped + self._change(depth[:, middle, None], draws)
         change = change.maximum((DARKEST - centre).clamp(max=0))
         label = torch.sigmoid(12 * (share[:, middle, None] - 0.45)) * brain[:, middle, None]
@@ -120,6 +120,13 @@ class LesionPainter:
             kind * self._core < 0
         )
         return change.lerp(fluid, core)
+
+
+def _blurred(x: Tensor) -> Tensor:
+    """The 3×3 mean; several times faster on a CPU than `avg_pool2d`."""
+    x = pad(x, (1, 1, 1, 1), mode="replicate")
+    x = x[..., :-2] + x[..., 1:-1] + x[..., 2:]
+    return (x[..., :-2, :] + x[..., 1:-1, :] + x[..., 2:, :]) / 9
 
 
 def vary_scanner(images: Tensor, brain: Tensor, generator: Generator) -> Tensor:

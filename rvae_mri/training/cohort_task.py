@@ -28,6 +28,7 @@ class CohortTask(ABC):
     and `extra_channels` more."""
 
     extra_channels = 0
+    averaged = 0.0
 
     def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
         self.predictor, self.settings, self.device = predictor, settings, device
@@ -60,6 +61,10 @@ class CohortTask(ABC):
     def scans(self) -> list[tuple[Tensor, Tensor]]:
         """The images and the brain of each resident subject."""
         return [(volume[: self.contrasts], volume[self.contrasts] > 0) for volume in self.pool.volumes]
+
+    def suspected(self) -> list[Tensor]:
+        """Each resident subject's probability of a lesion, if the recipe keeps one."""
+        return []
 
     @abstractmethod
     def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:

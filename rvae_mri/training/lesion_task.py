@@ -13,12 +13,11 @@ from rvae_mri.training.roster import Roster
 from rvae_mri.training.step import Batch
 from rvae_mri.training.suspicion import suspect
 
-SUSPECT_WEIGHT = 0.5
-"""What a suspected real lesion counts for in the head's loss, beside a simulated one."""
-
 
 class LesionTask(CohortTask):
     extra_channels = 2  # the probability of a lesion, and the weight as healthy tissue
+    suspect_weight = 0.5  # of a suspected real lesion in the head's loss, beside a simulated one
+    averaged = 0.5  # the head relabels the cohort each round, and noisy weights would teach it their mistakes
 
     def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
         super().__init__(predictor, roster, settings, device)
@@ -38,6 +37,10 @@ class LesionTask(CohortTask):
 
     def begin_round(self, index: int, rounds: int) -> None:
         super().begin_round(index, rounds)
+        self.relabel(index)
+
+    def relabel(self, index: int) -> None:
+        """Decide afresh which voxels are suspect. Each subject is seen in one plane, a new one each round."""
         planes = plane_axes(self.settings)
         for turn, (volume, (images, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
             if not self.settings.lesions.outlier_weights:
@@ -46,6 +49,9 @@ class LesionTask(CohortTask):
             plane = planes[(index + turn) % len(planes)]
             head = self.predictor(images, [plane]).lesion if index and self.predictor.has_head else None
             volume[-2], volume[-1] = suspect(images, brain, head, self.settings)
+
+    def suspected(self) -> list[Tensor]:
+        return [volume[-2].float() for volume in self.pool.volumes]
 
     def draw(self, generator: Generator) -> Batch:
         side, slices = self.settings.lesions.patch_size, self.predictor.slices
@@ -64,6 +70,6 @@ class LesionTask(CohortTask):
         seen, original, simulated, suspected, healthy = batch
         output = self.predictor.network(seen, generator)
         loss = self.objective(output, original, healthy).mean() / healthy[0].numel()
-        positive, negative = simulated.maximum(SUSPECT_WEIGHT * suspected), healthy * (1 - simulated)
+        positive, negative = simulated.maximum(self.suspect_weight * suspected), healthy * (1 - simulated)
         cross_entropy = (positive + negative) * softplus(output.lesion_logit) - positive * output.lesion_logit
         return loss + self.settings.lesions.head_weight * cross_entropy.mean()

@@ -10,10 +10,12 @@ from rvae_mri.config import TrainingSettings
 from rvae_mri.errors import TrainingError
 from rvae_mri.progress import Progress, log, silent
 from rvae_mri.training import distributed
+from rvae_mri.training.averaging import WeightAverage
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.step import Step, Task
 
 STEPS_BETWEEN_SYNCS = 50
+STEPS_BETWEEN_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,15 @@ def fit(
     *,
     device: torch.device,
     rounds: int = 1,
+    averaged: float = 0.0,
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> History:
     """Train `network` on `task`, and leave it in eval mode.
 
     The steps are split into rounds. Each round starts from the weights, the optimiser and its own seed
-    alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does.
+    alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does. It ends
+    with the mean of the weights over the last `averaged` share of its steps.
     """
     steps = _steps(settings)
     rounds = min(rounds, steps)
@@ -62,11 +66,15 @@ def fit(
         network.train()
         seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
         step.generator.manual_seed(int(seed))
+        average = WeightAverage(network)
         for at in range(start, stop):
             losses[at] = step(learning_rate(settings, at))
+            if stop - at <= averaged * (stop - start) and (stop - at) % STEPS_BETWEEN_SAMPLES == 1:
+                average.add()
             if device.type == "cpu" or at % STEPS_BETWEEN_SYNCS == 0 or at + 1 == stop:
                 _require_finite(losses[: at + 1])
                 progress("Training", at + 1, steps)
+        average.apply()
         distributed.average(buffer for buffer in network.buffers() if buffer.is_floating_point())
         if checkpoint and stop < steps and distributed.rank() == 0:
             checkpoint.save(network, step.optimiser, losses[:stop])

@@ -1,0 +1,127 @@
+import itertools
+import logging
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+
+import rvae_mri
+from rvae_mri.detector import plan
+from rvae_mri.errors import SettingsError
+from rvae_mri.study import Source
+from rvae_mri.training import roster
+
+PAPER = {"preset": "paper", "spacing_mm": (4, 4, 4), "field_of_view": 48, "slices": 4, "hidden": 8}
+
+
+def test_without_a_gpu_the_cpu_preset_is_chosen_and_said(caplog):
+    with caplog.at_level(logging.INFO, "rvae_mri"):
+        assert plan.starting_settings(None, {}, torch.device("cpu")) == rvae_mri.load_settings("cpu")
+    assert "`cpu`" in caplog.text
+    assert plan.starting_settings(None, {}, torch.device("cuda")) == rvae_mri.load_settings("default")
+
+
+def test_nothing_is_left_open_in_a_model(detector):
+    settings = detector.settings.model_dump()
+    settings["training"].pop("precision")
+    assert "auto" not in str(settings)
+    assert any("radius_mm" in note for note in detector.training.notes)
+
+
+def test_training_leaves_the_callers_random_state_alone(quickly):
+    before = torch.get_rng_state()
+    quickly()
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_model_is_reused_only_while_it_is_current(detector, quickly, study):
+    assert quickly(previous=detector) is detector
+    assert quickly(previous=detector, seed=1).fingerprint != detector.fingerprint
+    assert quickly(study[:3], previous=detector).fingerprint != detector.fingerprint
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"contrasts": "t2"},
+        {"contrasts": "t1", "polarity": "both"},
+        {"likelihood": "student_t", "divergence": "gamma", "beta": 0.1},
+        {"head_weight": 0, "outlier_weights": False, "simulated_fraction": 0},
+        {"spacing_mm": (4, 9, 4)},
+        {"slices": 1},
+        PAPER | {"kinds": "blobs,dropout"},
+    ],
+)
+def test_one_subject_is_a_cohort_under_any_recipe(quickly, study, changes):
+    found = quickly(study[:1], **changes).detect(study[1])
+    heatmap, region = found.heatmap.get_fdata(), found.region.get_fdata() > 0
+    assert np.isfinite(heatmap).all()
+    assert heatmap[region].any()
+    assert not heatmap[~region].any()
+
+
+def test_what_is_derived_follows_the_scans(quickly, study):
+    settings = quickly(study[:1], contrasts="t1", spacing_mm=(4, 9, 4)).settings
+    assert (settings.lesions.polarity, settings.scoring.planes) == ("dark", ("coronal",))
+
+
+def test_bernoulli_is_refused_for_scans(quickly):
+    with pytest.raises(SettingsError, match="from 0 to 1"):
+        quickly(likelihood="bernoulli")
+
+
+def test_automatic_beta_is_saved_with_its_search(quickly, study, tmp_path):
+    quickly(study[:1], beta="auto").save(tmp_path)
+    card = rvae_mri.Detector.load(tmp_path, "cpu").card
+    tried = [trial["beta"] for trial in card.training.beta_search["trials"]]
+    assert len(tried) > 2
+    assert card.settings.objective.beta in tried
+
+
+def test_a_person_is_held_out_with_all_visits(quickly, study):
+    visits = tuple(replace(s, person="ab"[i % 2]) for i, s in enumerate(study))
+    training = quickly(replace(study, subjects=visits), holdout=0.5).training
+    assert {training.subjects, training.held_out} == {("1", "3"), ("2", "4")}
+    with pytest.raises(SettingsError, match="nobody"):
+        quickly(study[:1], holdout=0.1)
+
+
+def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(detector, study):
+    before = {name: value.clone() for name, value in detector.predictor.network.state_dict().items()}
+    tuned = rvae_mri.train(study[2:], start_from=detector, overrides={"seed": 5}, device="cpu")
+    torch.testing.assert_close(detector.predictor.network.state_dict(), before, rtol=0, atol=0)
+    for name, value in tuned.predictor.network.named_parameters():
+        assert (value - before[name]).abs().max() < 0.01
+    assert tuned.training.started_from == detector.fingerprint != tuned.fingerprint
+    with pytest.raises(SettingsError, match="contrasts is"):
+        rvae_mri.train(study, start_from=detector, overrides={"contrasts": "flair"}, device="cpu")
+
+
+def test_a_cohort_too_large_for_memory_takes_turns_and_resumes(quickly, monkeypatch, tmp_path):
+    monkeypatch.setattr(roster, "HOST_VOXELS", 130_000)
+    loads, load = [], roster.Roster.load
+    monkeypatch.setattr(roster.Roster, "load", lambda self, group: loads.append(group) or load(self, group))
+    whole = quickly(checkpoint=tmp_path / "state")
+    assert max(map(len, loads)) < 4
+    assert set(itertools.chain(*loads)) == {0, 1, 2, 3}
+    loads.clear()
+    assert quickly(checkpoint=tmp_path / "state").fingerprint == whole.fingerprint
+    assert len(loads) == 1
+
+
+def test_a_scan_gives_the_same_map_in_all_48_orientations(quickly, study, tmp_path):
+    detector = quickly(study[:1], contrasts="flair", planes="axial")
+    upright = nib.as_closest_canonical(nib.load(study[0].images["flair"].path))
+    expected = nib.as_closest_canonical(detector.detect(study[0]).heatmap).get_fdata()
+    assert not np.allclose(expected, expected[::-1], atol=expected.max() / 10)
+    for order, flips in itertools.product(
+        itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
+    ):
+        turned = upright.as_reoriented(np.array([order, flips]).T)
+        nib.save(turned, tmp_path / "flair.nii")
+        found = detector.detect(replace(study[0], images={"flair": Source(tmp_path / "flair.nii")})).heatmap
+        assert found.shape == turned.shape
+        np.testing.assert_allclose(found.affine, turned.affine, atol=1e-4)
+        np.testing.assert_allclose(nib.as_closest_canonical(found).get_fdata(), expected, atol=1e-6)
