@@ -7,7 +7,7 @@ import numpy as np
 from rvae_mri.prepare.agreement import LEAST_INFORMATION, Probe
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.head import head_sized
-from rvae_mri.prepare.registration import match_shapes, match_tissue
+from rvae_mri.prepare.registration import match_outlines, match_shapes, match_tissue
 from rvae_mri.prepare.scan import moved
 from rvae_mri.volume import Array, Volume
 
@@ -15,6 +15,8 @@ from rvae_mri.volume import Array, Volume
 CLEAR_MISFIT = 1.15
 # Stripped scans that share an outline were stripped with one mask, so someone has registered them.
 SHARED_OUTLINE = 0.99
+# After alignment, two outlines made by one mask differ in less of the brain than this; two masks differ more.
+SAME_OUTLINE = 0.0005
 SMALLEST_MOTION_MM = 0.2
 # Scans on one lattice score a little higher in place than after any motion, however right it is.
 LEAST_INFORMATION_KEPT = 0.85
@@ -31,7 +33,7 @@ class Alignment:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{name} moved {mm:.1f} mm by registration" for name, mm in self.displacements_mm.items()]
+        return [f"Registration moved {name} by {mm:.1f} mm." for name, mm in self.displacements_mm.items()]
 
 
 def align(scans: Scans) -> Alignment:
@@ -45,18 +47,22 @@ def align(scans: Scans) -> Alignment:
         raw = name in scans.heads or reference_name in scans.heads
         if not raw and probe.misfit(scan) <= (CLEAR_MISFIT if probe.coverage(scan) >= SHARED_OUTLINE else 1):
             continue
-        motion = _register(reference, scans.outline, scan, probe)
+        motion = _register(reference, scans.outline, scan, probe, raw)
         needed = max(LEAST_INFORMATION, LEAST_INFORMATION_KEPT * probe.information(scan))
         displacement_mm = probe.displacement_mm(motion)
         if displacement_mm >= SMALLEST_MOTION_MM and probe.information(moved(scan, motion)) >= needed:
             images[name], motions[name], displacements_mm[name] = moved(scan, motion), motion, displacement_mm
-        if probe.misfit(images[name]) > 1:
+        if probe.misfit(images[name]) > (1 if raw else CLEAR_MISFIT):
             doubtful.append(name)
     return Alignment(images, motions, displacements_mm, tuple(doubtful))
 
 
-def _register(reference: Volume, brain: Volume, scan: Volume, probe: Probe) -> Array:
+def _register(reference: Volume, brain: Volume, scan: Volume, probe: Probe, raw: bool) -> Array:
     """The better of two searches: from where the headers put the scan, and from where its shape does."""
-    starts = (np.eye(4), match_shapes(reference, scan, rigid=True))
-    motions = [match_tissue(reference, brain, scan, start, rigid=True) for start in starts]
+    by_shape = match_shapes(reference, scan, rigid=True)
+    if not raw:
+        by_outline, difference = match_outlines(reference, scan, by_shape)
+        if difference <= SAME_OUTLINE and probe.misfit(moved(scan, by_outline)) <= CLEAR_MISFIT:
+            return by_outline  # registered and stripped together once, and displaced since
+    motions = [match_tissue(reference, brain, scan, start, rigid=True) for start in (np.eye(4), by_shape)]
     return max(motions, key=lambda motion: probe.information(moved(scan, motion)))

@@ -26,7 +26,7 @@ def bias_field(image: Array) -> Array:
     coefficients = np.zeros(terms.shape, np.float32)
     coefficients[terms] = _robust_fit(design, np.log(image.flat[voxels]))
     coefficients[0, 0, 0] -= (design @ coefficients[terms]).mean()
-    return np.exp(polynomial.polygrid3d(*axes, coefficients))
+    return np.exp(polynomial.polygrid3d(axes[0], axes[1], axes[2], coefficients))
 
 
 def _robust_fit(design: Array, values: Array) -> Array:

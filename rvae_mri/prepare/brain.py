@@ -36,7 +36,7 @@ def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None
     for name, volume in volumes.items():
         images[name], not_finite = _clean(volume, subject.images[name].path)
         if not_finite:
-            notes.append(f"{not_finite} voxels of {name} are not finite")
+            notes.append(f"{not_finite} voxels of {name} are not finite.")
     heads = tuple(name for name, volume in volumes.items() if is_head(volume, images[name]))
     name, reference = next(iter(volumes.items()))
     path = subject.images[name].path
@@ -49,7 +49,7 @@ def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None
             brain = extract_brain(reference)
         except SubjectError as error:
             raise SubjectError(f"{path} is not skull-stripped, and {error}") from error
-        notes.append(f"{name} is not skull-stripped: brain extracted with deepbet")
+        notes.append(f"The brain was extracted from {name}, which is not skull-stripped.")
     else:
         brain = measured(reference.data)
     return Scans(images, heads, reference.holding(brain), trim(reference.holding(brain)), tuple(notes))

@@ -66,7 +66,7 @@ def skull_share(volume: Volume, scan: Volume) -> float:
 
 
 def extract_brain(head: Volume) -> Array:
-    """The brain mask, on the head's own grid, by deepbet (Fisch et al. 2024)."""
+    """The brain mask, on the head's own grid, by deepbet."""
     turned = upright(head)
     data = np.where(measured(turned.data), turned.data, 0)
     with _EXTRACTING:

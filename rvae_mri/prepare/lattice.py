@@ -26,7 +26,7 @@ def upright_spacing_mm(grid: Grid) -> Array:
 
 def bounding_box(mask: Array) -> Box:
     """The smallest box around a mask that is not empty."""
-    plane = mask.any(axis=2)
+    plane = np.asarray(mask.any(axis=2))
     used = (np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), mask.any(axis=(0, 1))))
     return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)
 
@@ -72,13 +72,13 @@ def cut(array: Array, shape: tuple[int, ...]) -> Array:
     """Crop or pad the last three axes as `window` does their grid."""
     if array.shape[-3:] == shape:
         return array
-    result = np.zeros(array.shape[:-3] + shape, array.dtype)
+    result: Array = np.zeros(array.shape[:-3] + shape, array.dtype)
     starts = _window_start(array.shape[-3:], shape)
     source = [slice(max(start, 0), start + size) for start, size in zip(starts, shape, strict=True)]
     target = [
         slice(max(-start, 0), size - start) for start, size in zip(starts, array.shape[-3:], strict=True)
     ]
-    result[..., *target] = array[..., *source]
+    result[..., target[0], target[1], target[2]] = array[..., source[0], source[1], source[2]]
     return result
 
 

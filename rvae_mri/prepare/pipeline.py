@@ -23,7 +23,7 @@ from rvae_mri.study import Subject, read_volume
 from rvae_mri.volume import Array, Grid
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 2
+VERSION = 3
 
 LEAST_OVERLAP = 0.1
 MOST_VOXELS = 2**27
@@ -88,12 +88,13 @@ def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: S
     brain = sample_brain(scans.outline, whole, grid)
     images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
     _check_overlap(subject, images, brain)
-    fields = {name: bias_field(images[name]) for name in scans.heads}
+    biased = {"heads": scans.heads, "all": settings.contrasts, "none": ()}[settings.bias]
+    fields = {name: bias_field(images[name]) for name in biased}
     images |= {name: images[name] / field for name, field in fields.items()}
     stack, scales, missing = _stack(images, brain, settings.normalisation)
     quality = assess(scans, alignment, missing)
     bias = fields.get(settings.contrasts[0])
-    bias_notes = [f"bias field removed from {', '.join(fields)}"] if fields else []
+    bias_notes = [f"The bias field was removed from {', '.join(fields)}."] if fields else []
     return Prepared(
         subject=subject,
         key=key,

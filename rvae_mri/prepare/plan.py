@@ -16,7 +16,6 @@ def resolve_preparation(study: Study, settings: PreparationSettings) -> Preparat
     """Fill in the contrasts and the working voxel size."""
     if not settings.contrasts:
         settings = settings.model_copy(update={"contrasts": tuple(study.contrasts)})
-        log.info("Contrasts: %s", ", ".join(settings.contrasts))
     if settings.spacing_mm == "auto":
         spacing_mm = _typical_spacing_mm(study, settings.contrasts[0])
         settings = settings.model_copy(update={"spacing_mm": spacing_mm})

@@ -31,6 +31,18 @@ def match_shapes(fixed: Volume, moving: Volume, *, rigid: bool) -> Array:
     return motion
 
 
+def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, float]:
+    """Refine a rigid `start` by the outlines alone. Also return the share of `fixed` where they differ."""
+    target, source = (_padded(scan.holding(scan.data != 0), 3.0) for scan in (fixed, moving))
+    method = _method(3.0, target.data.size)
+    method.SetMetricAsMeanSquares()
+    method.SetMetricSamplingStrategy(method.NONE)
+    motion = _search(method, target, source, start, rigid=True)
+    # Interpolation swells an outline evenly, by less than a voxel of this grid; that does not count.
+    differing = np.abs(resample(moved(source, motion), target.grid) - target.data) > 0.9
+    return motion, float(differing.sum() / target.data.sum())
+
+
 def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array, *, rigid: bool) -> Array:
     """Refine `start`, comparing only what both scans measured inside the brain."""
     motion = start
@@ -38,7 +50,7 @@ def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array, *, 
         grid, own_grid = (working_grid(volume.grid, (spacing_mm,) * 3) for volume in (brain, moving))
         target = Volume(sample(fixed, grid) * (resample(brain, grid) > 0.5), grid.affine)
         source = Volume(sample(moving, own_grid), own_grid.affine)
-        method = _method(spacing_mm, np.count_nonzero(target.data))
+        method = _method(spacing_mm, int(np.count_nonzero(target.data)))
         method.SetMetricFixedMask(_mask(target))
         method.SetMetricMovingMask(_mask(moved(source, motion)))
         motion = _search(method, target, source, motion, rigid)
@@ -82,7 +94,7 @@ def _method(spacing_mm: float, voxels: int) -> Any:
     method.SetNumberOfWorkUnits(1)
     method.SetMetricAsMattesMutualInformation(32)
     method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentage(samples / max(int(voxels), samples), seed=1)
+    method.SetMetricSamplingPercentage(samples / max(voxels, samples), seed=1)
     method.MetricUseFixedImageGradientFilterOff()
     method.MetricUseMovingImageGradientFilterOff()
     method.SetInterpolator(sitk.sitkLinear)

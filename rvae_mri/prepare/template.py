@@ -1,4 +1,4 @@
-"""The ICBM152 2009a symmetric template (Fonov et al. 2011), which nilearn ships, at 1 mm."""
+"""The ICBM152 2009a symmetric template, which nilearn ships, at 1 mm."""
 
 from functools import cache
 from typing import Literal

@@ -70,6 +70,18 @@ def test_users_mask_wins_and_the_bias_field_is_removed_and_restored(
     )
 
 
+@pytest.mark.parametrize(
+    ("bias", "corrected"), [("heads", [True, False]), ("all", [True, True]), ("none", [False, False])]
+)
+def test_setting_chooses_which_scans_are_corrected(brain, make_subject, settings_for, bias, corrected):
+    stripped = brain["flair"]
+    subjects = [make_subject(flair=scan, brain_mask=stripped) for scan in (with_skull(stripped), stripped)]
+
+    fields = [prepare(subject, settings_for(subject, 4, bias=bias)).bias for subject in subjects]
+
+    assert [bool(np.any(field != 1)) for field in fields] == corrected
+
+
 def test_bias_field_does_not_follow_a_large_lesion():
     x, y, z = np.indices((40, 40, 40)) / 19.5 - 1
     inside, lesion = x**2 + y**2 + z**2 < 1, (x - 0.5) ** 2 + y**2 + z**2 < 0.2

@@ -31,9 +31,12 @@ def errors_mm(matrix, scan):
     return np.linalg.norm(apply_affine(matrix, points_mm) - points_mm, axis=1)
 
 
-@pytest.mark.parametrize(("contrast", "seed"), [("t1", 0), ("t2", 1)])
-def test_voxels_moved_by_5_mm_and_5_degrees_come_back(scans, make_subject, settings_for, contrast, seed):
-    motion, scan = random_motion(seed, 5, 5), scans[contrast]
+@pytest.mark.parametrize(("contrast", "lost_slices"), [("t1", 0), ("t2", 25)], ids=["one mask", "partial"])
+def test_voxels_moved_by_5_mm_and_5_degrees_come_back(
+    scans, make_subject, settings_for, contrast, lost_slices
+):
+    motion, scan = random_motion(lost_slices, 5, 5), scans[contrast]
+    scan = scan.holding(scan.data * (np.arange(scan.data.shape[2]) >= lost_slices))
     subject = make_subject(
         flair=scans["flair"], **{contrast: scan.holding(resample(moved(scan, motion), scan.grid))}
     )
@@ -41,7 +44,7 @@ def test_voxels_moved_by_5_mm_and_5_degrees_come_back(scans, make_subject, setti
     prepared = prepare(subject, settings_for(subject, 2))
 
     assert errors_mm(prepared.motions[contrast] @ motion, scan).max() < 0.5
-    assert prepared.flags == ()
+    assert not any("registration" in flag for flag in prepared.flags)
 
 
 def test_far_contrast_comes_back_alike_every_time(scans, make_subject, settings_for, tmp_path):

@@ -42,7 +42,7 @@ def test_nan_background_is_background(phantom, run):
     prepared = run(flair=with_voxels(phantom, phantom.data == 0, np.nan))
 
     np.testing.assert_array_equal(prepared.images, run(flair=phantom).images)
-    assert prepared.notes == (f"{np.sum(phantom.data == 0)} voxels of flair are not finite",)
+    assert prepared.notes == (f"{np.sum(phantom.data == 0)} voxels of flair are not finite.",)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
@@ -52,7 +52,7 @@ def test_lost_voxels_take_their_neighbours_value_and_leave_the_region(phantom, r
 
     np.testing.assert_allclose(prepared.images, run(flair=phantom, t1=phantom).images, atol=0.15)
     np.testing.assert_array_equal(prepared.region.data, np.isfinite(scan.data) & (scan.data != 0))
-    assert "2 voxels of t1 are not finite" in prepared.notes
+    assert "2 voxels of t1 are not finite." in prepared.notes
 
 
 def test_negative_voxels_are_brain(phantom, run):
