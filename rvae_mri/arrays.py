@@ -210,8 +210,8 @@ def _settings(options: dict[str, Any]) -> ArraySettings:
     resolved = override(Settings(), DEFAULTS | plain | shared)
     if foreign := shared.keys() - ObjectiveSettings.model_fields - TrainingSettings.model_fields.keys():
         raise SettingsError(f"{', '.join(sorted(foreign))} is not an option for arrays.")
-    if resolved.training.steps == "auto":
-        raise SettingsError("For arrays, steps must be a number.")
+    if resolved.training.steps == "auto" or resolved.training.batch_size < 2:
+        raise SettingsError("Arrays need a number of steps, and batches of 2 or more to weigh samples in.")
     try:
         return ArraySettings.model_validate(
             {"objective": resolved.objective, "training": resolved.training} | own

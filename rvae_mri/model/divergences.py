@@ -76,19 +76,16 @@ class Divergence:
                 log_weight - beta / (1 + beta) * log_integral,
                 log_integral / (1 + beta),
             )
-        has_integral = self.kind == "beta" and not fixed  # equation 11 drops a constant I
-        reference: Tensor | float
-        if not self.normalised:
-            reference = 0.0
-        elif self.per == "element":
-            reference = log_expected.detach()
-        else:
-            reference = _log_mean_exp(log_weight.detach())
-            if has_integral:  # far from a fit, I dwarfs every p^β and would overflow
-                reference = reference.maximum(_log_mean_exp(log_integral.detach()))
+        reference: Tensor | float = 0.0
+        if self.normalised:
+            reference = (log_expected if self.per == "element" else _log_mean_exp(log_weight)).detach()
         loss = (reference + (log_weight - reference).expm1()) / -beta
-        if has_integral:
-            loss = loss + (log_integral - reference).expm1() / (1 + beta)
+        if self.kind == "beta" and not fixed:  # equation 11 drops a constant I
+            log_share = log_integral - reference
+            if self.normalised and self.per == "sample":
+                # Far from a fit, I dwarfs every p^β. It may count for no more than the whole batch.
+                log_share = log_share - (log_share.detach() - math.log(len(log_share))).clamp(min=0)
+            loss = loss + log_share.expm1() / (1 + beta)
         return loss if self.normalised else (1 + beta) * loss
 
     def _check_factor(self, log_integral: float, elements: int) -> None:

@@ -5,11 +5,16 @@ from torch import Tensor, nn
 
 from rvae_mri.model.vae import VectorVae
 
+INITIAL_LOG_VARIANCE = -4.0
+EFFECTIVE_INPUTS = 256
+
 
 class Larsen(VectorVae):
     """Three halvings of a `size` × `size` slice, a dense bottleneck, and three doublings.
 
     The paper's is `Larsen(3, 3, size=128, width=64, latent=64, hidden=2048)`: 277 M parameters.
+    Only the encoder has batch norm: through it, a decoder can spoil the slices that the β-divergence ignores
+    to suit the rest of the batch.
     """
 
     def __init__(
@@ -25,7 +30,7 @@ class Larsen(VectorVae):
             _Heads(features, hidden, latent),
         )
         decoder = nn.Sequential(
-            _dense(latent, features),
+            _template(latent, features),
             nn.Unflatten(1, coarse),
             _double(4 * width, 4 * width),
             _double(4 * width, 2 * width),
@@ -40,16 +45,28 @@ class _Heads(nn.Module):
 
     def __init__(self, features: int, hidden: int, latent: int) -> None:
         super().__init__()
-        self.hidden = _dense(features, 2 * hidden)
+        self.hidden = nn.Linear(features, 2 * hidden)
+        # Adam moves a unit in proportion to its number of inputs: by about 26 a step at the paper's size.
+        self.gain = min(1, EFFECTIVE_INPUTS / features)
+        nn.init.normal_(self.hidden.weight, std=(self.gain * features) ** -0.5)
         self.mean, self.log_variance = nn.Linear(hidden, latent), nn.Linear(hidden, latent)
+        nn.init.constant_(self.log_variance.bias, INITIAL_LOG_VARIANCE)
 
     def forward(self, x: Tensor) -> Tensor:
-        first, second = self.hidden(x).chunk(2, dim=1)
+        first, second = self.hidden(self.gain * x).relu().chunk(2, dim=1)
         return torch.cat([self.mean(first), self.log_variance(second)], dim=1)
 
 
-def _dense(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(True))
+def _template(latent: int, features: int) -> nn.Module:
+    """Starts as a fixed pattern that z barely moves.
+
+    Otherwise the decoder takes its brightness from rectified latent noise, and the posterior mean, which has
+    none, decodes far too dark.
+    """
+    linear = nn.Linear(latent, features)
+    nn.init.normal_(linear.weight, std=0.01)
+    nn.init.normal_(linear.bias)
+    return nn.Sequential(linear, nn.ReLU(True))
 
 
 def _halve(inputs: int, outputs: int) -> nn.Module:
@@ -58,5 +75,6 @@ def _halve(inputs: int, outputs: int) -> nn.Module:
 
 
 def _double(inputs: int, outputs: int) -> nn.Module:
-    convolution = nn.ConvTranspose2d(inputs, outputs, 5, stride=2, padding=2, output_padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(True))
+    convolution = nn.ConvTranspose2d(inputs, outputs, 5, stride=2, padding=2, output_padding=1)
+    nn.init.normal_(convolution.weight, std=(2 / (inputs * 25 / 4)) ** 0.5)  # He's rule: 25/4 taps an output
+    return nn.Sequential(convolution, nn.ReLU(True))
