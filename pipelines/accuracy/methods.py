@@ -8,8 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from rvae_mri import Detector, Study, load_settings, train
-from rvae_mri.config import override
-from rvae_mri.detector.calibration import choose_threshold, with_filter
+from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.plan import derive
 from rvae_mri.model.vae import Output
@@ -74,7 +73,7 @@ def trained(study: Study, method: str, changes: dict[str, Any], device: str, cac
     # One step settles the preparation and the subjects; the real training follows on the same loop.
     sketch = train(study, wanted, overrides={"steps": 1}, device=device, cache=cache)
     roster = Roster([study[name] for name in sketch.training.subjects], sketch.settings.preparation, cache=cache)
-    settings, _ = derive(override(sketch.settings, {"steps": wanted.training.steps}), roster)
+    settings, _ = derive(wanted.model_copy(update={"preparation": sketch.settings.preparation}), roster)
     predictor = build_predictor(settings, sketch.device)
     if method == "monai-autoencoder":
         with seeded(settings.training.seed):
@@ -82,6 +81,6 @@ def trained(study: Study, method: str, changes: dict[str, Any], device: str, cac
         predictor = replace(predictor, network=network.to(sketch.device))
     task = (Supervised if method == "true-masks" else LesionTask)(predictor, roster, settings, sketch.device)
     fit(predictor.network, task, settings.training, device=sketch.device, rounds=task.rounds, averaged=task.averaged)
-    settings = with_filter(settings, task)
-    card = sketch.card.model_copy(update={"settings": settings, "threshold": choose_threshold(settings, task)})
+    settings, threshold = calibrate(task)
+    card = sketch.card.model_copy(update={"settings": settings, "threshold": threshold})
     return Detector(card, predictor, sketch.device)

@@ -10,7 +10,7 @@ import torch
 
 from rvae_mri.config import Settings, override
 from rvae_mri.detector import plan
-from rvae_mri.detector.calibration import choose_threshold, with_filter
+from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.detector import Detector
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.search import search_beta
@@ -115,14 +115,14 @@ class _Trainer:
             search = search_beta(settings, lambda short: self._fit(short, None)[0])
             settings, learnt["beta_search"] = override(settings, {"beta": search.beta}), asdict(search)
         task, history = self._fit(settings, checkpoint)
-        if settings.scoring.median_voxels == "auto":
-            settings = with_filter(settings, task)
+        settings, threshold = calibrate(task)
+        if task.settings.scoring.median_voxels == "auto":
             note = plan.note("scoring.median_voxels", settings.scoring.median_voxels)
             log.info("%s", note)
             learnt["notes"] = (*record.notes, note)
         card = ModelCard(
             weights_sha256=checksum(serialise(task.predictor.network)),
-            threshold=choose_threshold(settings, task),
+            threshold=threshold,
             settings=settings,
             versions={name: version(name) for name in LIBRARIES},
             training=TrainingRecord(**record.model_dump() | learnt | asdict(history.thinned(CURVE_POINTS))),

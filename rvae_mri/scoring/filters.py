@@ -1,10 +1,16 @@
 """Small 3-D filters in torch, one axis at a time, so that they are fast on any device."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+
+def neighbourhood(spacing_mm: Sequence[float]) -> list[int]:
+    """The widths that take in a voxel's neighbours, but not across thick slices."""
+    return [3 if mm <= 2 * min(spacing_mm) else 1 for mm in spacing_mm]
 
 
 def median(volume: Tensor, widths: Sequence[int]) -> Tensor:
@@ -15,6 +21,17 @@ def median(volume: Tensor, widths: Sequence[int]) -> Tensor:
 def dilate(volume: Tensor, widths: Sequence[int]) -> Tensor:
     """The maximum over a box with odd sides."""
     return _along_axes(volume, widths, _maximum)
+
+
+def local_mean(volume: Tensor, counted: Tensor, deviations: Sequence[float]) -> Tensor:
+    """The Gaussian-weighted mean of the `counted` voxels nearby, and 0 far from any."""
+    sums = torch.stack([volume * counted, counted.float()])
+    for deviation in deviations:
+        at = torch.arange(sums.shape[1], device=volume.device) / deviation
+        distance = (at[:, None] - at).abs()
+        kernel = torch.exp(-distance.square() / 2).where(distance < 4, 0) / (deviation * math.sqrt(math.tau))
+        sums = torch.tensordot(sums, kernel, ([1], [0]))  # the axis that is done goes last
+    return sums[0] / (sums[1] + 1e-3)
 
 
 def _along_axes(volume: Tensor, widths: Sequence[int], combine: Callable[[list[Tensor]], Tensor]) -> Tensor:

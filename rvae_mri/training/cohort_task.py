@@ -62,10 +62,6 @@ class CohortTask(ABC):
         """The images and the brain of each resident subject."""
         return [(volume[: self.contrasts], volume[self.contrasts] > 0) for volume in self.pool.volumes]
 
-    def suspected(self) -> list[Tensor]:
-        """Each resident subject's probability of a lesion, if the recipe keeps one."""
-        return []
-
     @abstractmethod
     def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
         """The images to train on, and the (n, 3) voxels on which samples may be centred."""

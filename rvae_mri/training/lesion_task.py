@@ -50,9 +50,6 @@ class LesionTask(CohortTask):
             head = self.predictor(images, [plane]).lesion if index and self.predictor.has_head else None
             volume[-2], volume[-1] = suspect(images, brain, head, self.settings)
 
-    def suspected(self) -> list[Tensor]:
-        return [volume[-2].float() for volume in self.pool.volumes]
-
     def draw(self, generator: Generator) -> Batch:
         side, slices = self.settings.lesions.patch_size, self.predictor.slices
         patches = self.pool.draw(

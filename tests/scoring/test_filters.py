@@ -17,3 +17,11 @@ def test_median_is_scipys_along_each_axis(widths):
 
 def test_dilation_is_scipys():
     assert (filters.dilate(VOLUME, (3, 5, 7)).numpy() == ndimage.maximum_filter(VOLUME, (3, 5, 7))).all()
+
+
+def test_the_local_mean_is_a_normalised_gaussian_filter():
+    counted, deviations = VOLUME > -1, (2.1, 1.1, 3.1)
+    top, bottom = (
+        ndimage.gaussian_filter(v.float(), deviations, mode="constant") for v in (VOLUME * counted, counted)
+    )
+    assert filters.local_mean(VOLUME, counted, deviations).numpy() == pytest.approx(top / bottom, abs=0.01)
