@@ -49,10 +49,10 @@ def publish(out: Path, subject: Subject, folder: ResultFolder) -> None:
     scan = subject.images[record.reference].path
     datatype = "dwi" if scan.parent.name == "dwi" else "anat"
     suffix = scan.name.partition(".")[0].rpartition("_")[2]
-    source = "/".join([*subject.id.split("_"), datatype, scan.name])
+    source = "bids:raw:" + "/".join([*subject.id.split("_"), datatype, scan.name])
+    facts = {"Sources": [source], "SpatialReference": source, "Threshold": record.threshold}
     for name, (ending, sidecar) in _MAPS.items():
         stem = out.joinpath(*subject.id.split("_"), datatype, f"{subject.id}_{ending.format(suffix=suffix)}")
-        facts = {"Sources": [f"bids:raw:{source}"], "Model": record.model, "Threshold": record.threshold}
         write_text(stem.with_suffix(".json"), json.dumps(sidecar | facts, indent=1))
         with atomic(stem.with_suffix(".nii.gz")) as partial:
             shutil.copyfile(folder.map_file(subject.id, name), partial)
