@@ -77,8 +77,11 @@ class Divergence:
                 log_integral / (1 + beta),
             )
         reference: Tensor | float = 0.0
-        if self.normalised:
-            reference = (log_expected if self.per == "element" else _log_mean_exp(log_weight)).detach()
+        if self.normalised and self.per == "element":
+            reference = log_expected.detach()
+        elif self.normalised:
+            size = log_expected if fixed else 0.0  # so that a sample gains nothing from having more elements
+            reference = size + _log_mean_exp(log_weight - size).detach()
         loss = (reference + (log_weight - reference).expm1()) / -beta
         if self.kind == "beta" and not fixed:  # equation 11 drops a constant I
             log_share = log_integral - reference

@@ -45,14 +45,15 @@ class Objective:
                 f"{data.min():g} to {data.max():g}. Use gaussian or student_t."
             )
 
-    def gradient_weights(self, output: Output, target: Tensor) -> Tensor:
-        """How much each element's log density counts in the gradient; 1 everywhere in a plain VAE."""
+    def gradient_weights(self, output: Output, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        """How much each element's log density counts in the gradient; `weight`, or 1, in a plain VAE."""
         parameters = output.parameters.detach().float()
         log_density = self.likelihood.log_density(parameters, target.float()).requires_grad_()
         with torch.enable_grad():
-            loss = self.divergence.of_log_density(log_density, self.likelihood, parameters).sum()
+            loss = self.divergence.of_log_density(log_density, self.likelihood, parameters, weight).sum()
         return -torch.autograd.grad(loss, log_density)[0]
 
-    def effective_kl_weight(self, output: Output, target: Tensor) -> float:
+    def effective_kl_weight(self, output: Output, target: Tensor, weight: Tensor | None = None) -> float:
         """The `kl_weight` at which a plain VAE balances its two terms as this loss does on this batch."""
-        return float(self.settings.kl_weight / self.gradient_weights(output, target).mean())
+        plain = 1 if weight is None else weight.float().mean()
+        return float(self.settings.kl_weight * plain / self.gradient_weights(output, target, weight).mean())

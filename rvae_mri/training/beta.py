@@ -53,29 +53,39 @@ class BetaSearch:
 
 
 @torch.no_grad()
-def probe(network: VectorVae, objective: Objective, samples: Tensor, seed: int) -> Probe:
-    """Show a trained network white Gaussian noise with the mean, deviation and range of its samples."""
+def probe(
+    network: VectorVae, objective: Objective, samples: Tensor, seed: int, region: Tensor | None = None
+) -> Probe:
+    """Show a trained network white Gaussian noise with the mean, deviation and range of its samples.
+
+    `region` marks the elements of each sample that the loss covers; the others are left out here too.
+    """
     generator = Generator(samples.device).manual_seed(seed)
-    chosen = torch.randperm(len(samples), generator=generator, device=samples.device)[:PROBE_SAMPLES]
+    chosen = torch.randint(len(samples), (PROBE_SAMPLES,), generator=generator, device=samples.device)
     data, likelihood = samples[chosen].float(), objective.likelihood
-    noise = torch.randn(PROBE_SAMPLES, *data.shape[1:], generator=generator, device=data.device)
-    noise = (data.mean() + data.std() * noise).clamp(data.min(), data.max())
-    if ((data == 0) | (data == 1)).all():
-        noise = noise.round()
-    batches = noise.split(PROBE_BATCH)
+    inside = torch.ones_like(data).bool() if region is None else region[chosen].bool().expand_as(data)
+    noise = (_noise_like(data[inside], data.shape, generator) * inside).split(PROBE_BATCH)
     densities = [likelihood.log_density(network(x, generator).parameters, x) for x in data.split(PROBE_BATCH)]
     return Probe(
-        from_noise=torch.cat([likelihood.mean(network(x, generator).parameters) for x in batches]),
-        generated=torch.cat([generate(network, likelihood, len(x), generator) for x in batches]),
-        unit=beta_unit(torch.cat(densities), objective),
+        from_noise=torch.cat([likelihood.mean(network(x, generator).parameters) for x in noise]) * inside,
+        generated=torch.cat([generate(network, likelihood, len(x), generator) for x in noise]) * inside,
+        unit=beta_unit(torch.cat(densities), objective, inside),
     )
 
 
-def beta_unit(log_density: Tensor, objective: Objective) -> float:
+def beta_unit(log_density: Tensor, objective: Objective, inside: Tensor | None = None) -> float:
     """One over the spread of log p. The literal weights also feel its distance from 0."""
-    values = sum_elements(log_density) if objective.settings.per == "sample" else log_density.flatten()
-    centre = values.mean() if objective.settings.normalised else 0
-    return float((values - centre).square().mean().clamp(min=1e-12).rsqrt())
+    inside = torch.ones_like(log_density).bool() if inside is None else inside
+    if objective.settings.normalised:
+        log_density = log_density - log_density[inside].mean()
+    values = sum_elements(log_density, inside) if objective.settings.per == "sample" else log_density[inside]
+    return float(values.square().mean().clamp(min=1e-12).rsqrt())
+
+
+def _noise_like(values: Tensor, shape: torch.Size, generator: Generator) -> Tensor:
+    noise = values.mean() + values.std() * torch.randn(shape, generator=generator, device=values.device)
+    noise = noise.clamp(values.min(), values.max())
+    return noise.round() if ((values == 0) | (values == 1)).all() else noise
 
 
 def choose_beta(train: Callable[[float], Probe], candidates: Sequence[float] = ()) -> BetaSearch:
