@@ -1,0 +1,1 @@
+"""The experiments that `pipelines/reproduce.py` runs."""
