@@ -1,13 +1,14 @@
 """Detecting lesions in a cohort. Finished subjects are kept, and a bad one fails alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rvae_mri.files import digest
 from rvae_mri.model_card import ModelCard
-from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.prepare.parallel import default_workers, parallel_map
 from rvae_mri.progress import Progress, log, silent, stage
 from rvae_mri.results import ResultFolder, RunRecord, SubjectRecord
 from rvae_mri.scoring.atlas import Atlas, read_atlas
@@ -87,8 +88,9 @@ def detect_into(job: Job, study: Study, chosen: Study, model: Path, progress: Pr
         log.info("Up to date already: %d of %d subjects.", needs[Need.NOTHING], len(plans))
     if needs[Need.CUT]:
         log.info("Heatmaps to cut again, without running the network: %d.", needs[Need.CUT])
-    records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
-    return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
+    with _cores_shared(job.machine.workers) if detector else nullcontext():
+        records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
+        return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
 
 
 def plan_all(job: Job, chosen: Study) -> list[Plan]:
@@ -111,6 +113,19 @@ def _load(model: Path, device: str) -> "Detector":
         from rvae_mri.detector import Detector
 
         return Detector.load(model, device)
+
+
+@contextmanager
+def _cores_shared(workers: int | None) -> Iterator[None]:
+    """Otherwise torch gives every worker a thread for each core: 256 threads on 16 cores."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(threads // (workers or default_workers()), 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _departed(job: Job, study: Study) -> list[SubjectRecord]:
