@@ -1,0 +1,1 @@
+from tests.workflows.conftest import finished, model, out, study  # noqa: F401

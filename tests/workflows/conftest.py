@@ -1,0 +1,50 @@
+import functools
+import shutil
+
+import pytest
+
+from tests.workflows.support import TINY_OPTIONS, cli, plain_copy
+
+
+@functools.cache  # Several test folders import the fixture, and each would otherwise make a run of its own.
+def _finished(cohort):
+    home = cohort.with_name("finished")
+    cli("run", plain_copy(cohort, home / "study"), home / "out", *TINY_OPTIONS)
+    return home
+
+
+@pytest.fixture
+def finished(cohort):
+    """A folder with the subjects a, b and c in `study` and a run on them in `out`. It is shared."""
+    return _finished(cohort)
+
+
+@pytest.fixture
+def model(finished):
+    return finished / "out" / "model"
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    """A copy of the finished run's study, to change."""
+    return shutil.copytree(finished / "study", tmp_path / "study")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def network_runs(monkeypatch):
+    """The ids of the subjects that the network is run on."""
+    from rvae_mri.detector import Detector
+
+    seen, original = [], Detector.detect_prepared
+
+    def watched(self, prepared, **options):
+        seen.append(prepared.subject.id)
+        return original(self, prepared, **options)
+
+    monkeypatch.setattr(Detector, "detect_prepared", watched)
+    return seen

@@ -1,0 +1,74 @@
+"""What the end-to-end tests share: a tiny recipe, the command line in this process, and ways to compare."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from typer.testing import CliRunner
+
+from rvae_mri.cli import app
+from rvae_mri.files import file_digest
+from rvae_mri.study import load_study
+
+TINY = {"training.steps": 6, "training.batch_size": 2, "network.width": 4, "lesions.patch_size": 32}
+TINY_OPTIONS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
+
+
+def cli(*words, status=0):
+    result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+    assert "Traceback" not in result.output, result.output
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def plain_copy(cohort, folder, names="abc"):
+    """The first subjects of a study under new names, one plain folder each."""
+    for name, subject in zip(names, load_study(cohort), strict=False):
+        (folder / name).mkdir(parents=True)
+        for kind, source in (subject.images | {"lesion_mask": subject.lesion_mask}).items():
+            shutil.copyfile(source.path, folder / name / f"{kind}.nii")
+    return folder
+
+
+def bids_copy(cohort, folder, visits=("sub-01_ses-1", "sub-01_ses-2", "sub-02_ses-1")):
+    for visit, subject in zip(visits, load_study(cohort), strict=False):
+        place = Path(*visit.split("_"), "anat")
+        files = {place / f"{visit}_{s}.nii": subject.images[c] for c, s in BIDS_SUFFIXES.items()}
+        files["derivatives/manual" / place / f"{visit}_label-L_mask.nii"] = subject.lesion_mask
+        for path, source in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source.path, folder / path)
+    (folder / "dataset_description.json").write_text('{"Name": "Synthetic", "BIDSVersion": "1.10.0"}')
+    return folder
+
+
+BIDS_SUFFIXES = {"flair": "FLAIR", "t1": "T1w", "t2": "T2w"}
+
+
+def contents(folder, pattern="**/*"):
+    files = [path for path in sorted(folder.glob(pattern)) if path.is_file() and path.suffix != ".lock"]
+    assert files
+    return {str(path.relative_to(folder)): file_digest(path) for path in files}
+
+
+def maps(out):
+    return contents(out, "subjects/*/*.nii.gz")
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def statuses(out):
+    return {row["subject"]: row["status"] for row in table(out / "subjects.csv")}
+
+
+def voxels(path):
+    return np.asarray(nib.load(path, mmap=False).dataobj)
+
+
+def read_map(out, subject, name):
+    return voxels(out / "subjects" / subject / f"{subject}_{name}.nii.gz")
