@@ -1,0 +1,123 @@
+"""Each command and its Python call as a whole process, by stage and with peak memory."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+
+from pipelines.speed.bench import Bench, Row
+from rvae_mri.errors import RvaeError
+
+COMMANDS = ("inspect", "train", "detect", "evaluate", "report", "simulate", "run")
+STAGES = (
+    "start-up",
+    "discovery",
+    "reading",
+    "preparation",
+    "training",
+    "inference",
+    "filtering",
+    "writing",
+    "metrics",
+    "report",
+)
+ROOT = Path(__file__).resolve().parents[2]
+REPEATS = 5
+
+
+def time_commands(
+    bench: Bench, kind: str, count: int, commands: Sequence[str], entries: Sequence[str]
+) -> Iterator[Row]:
+    """Each starts cold: no cache, and no output but what it takes as its input."""
+    for command in commands:
+        for entry in entries:
+            words = _arguments(bench, command, kind, count)
+            case = {"command": command, "entry": entry, "study": kind, "subjects": count}
+            timing = timed(bench, words, entry)
+            yield case | {"s/subject": timing["seconds"] / count} | timing
+
+
+def time_demo(bench: Bench) -> Iterator[Row]:
+    yield {"command": "demo"} | timed(bench, ["demo", _fresh(bench.work / "demo"), "--device", bench.device])
+
+
+def time_start_up(bench: Bench, count: int) -> Iterator[Row]:
+    """The median of several runs, taken in turn so that a busy moment slows all three alike."""
+    programs = {
+        "import torch": ["-c", "import torch"],
+        "--help": ["-m", "rvae_mri", "--help"],
+        f"inspect, {count} subjects": ["-m", "rvae_mri", "inspect", bench.study("thick", count)],
+    }
+    rounds = [[_run(words) for words in programs.values()] for _ in range(REPEATS)]
+    medians = [median(times) for times in zip(*rounds, strict=True)]
+    for name, seconds in zip(programs, medians, strict=True):
+        yield {"process": name, "seconds": seconds, "× import torch": seconds / medians[0]}
+
+
+def timed(bench: Bench, words: Sequence[object], entry: str = "command") -> Row:
+    """Wall seconds, peak memory, and the stages, which overlap and so can add up to more."""
+    result = bench.work / "probe.json"
+    started = time.time()
+    seconds = _run(["-m", "pipelines.speed.probe", result, entry, *words])
+    probe = json.loads(result.read_text())
+    stages = dict.fromkeys(STAGES, 0.0) | probe["stages"]
+    stages["start-up"] += probe["began"] - started
+    return {"seconds": seconds, "peak MB": probe["peak_mb"]} | stages
+
+
+def model_for(bench: Bench, kind: str) -> Path:
+    model = bench.work / f"model-{kind}"
+    if not model.exists():
+        timed(bench, ["train", bench.study(kind, 1), model, *_training(bench)])
+    return model
+
+
+def results_for(bench: Bench, kind: str, count: int) -> Path:
+    """What an earlier part detected, or else new results."""
+    out = _out(bench, kind, count)
+    if not out.exists():
+        timed(bench, _arguments(bench, "detect", kind, count))
+    return out
+
+
+def _arguments(bench: Bench, command: str, kind: str, count: int) -> list[object]:
+    study, out = bench.study(kind, count), _out(bench, kind, count)
+    match command:
+        case "train":
+            return [command, study, _fresh(bench.work / "model"), *_training(bench)]
+        case "detect":
+            return [command, study, _fresh(out), "--model", model_for(bench, kind), "--device", bench.device]
+        case "evaluate":
+            return [command, study, results_for(bench, kind, count)]
+        case "report":
+            return [command, results_for(bench, kind, count)]
+        case "simulate":
+            return [command, study, _fresh(bench.work / "simulated")]
+        case "run":
+            return [command, study, _fresh(out), *_training(bench)]
+    return [command, study]
+
+
+def _out(bench: Bench, kind: str, count: int) -> Path:
+    return bench.work / f"out-{kind}-{count}"
+
+
+def _training(bench: Bench) -> list[object]:
+    return ["--device", bench.device, *(["--steps", bench.steps] if bench.steps else [])]
+
+
+def _fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def _run(words: Sequence[object]) -> float:
+    start = time.perf_counter()
+    process = subprocess.run([sys.executable, *map(str, words)], cwd=ROOT, capture_output=True, text=True)
+    if process.returncode:
+        raise RvaeError(f"python {' '.join(map(str, words))} failed:\n{process.stderr}")
+    return time.perf_counter() - start
