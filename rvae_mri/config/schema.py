@@ -44,8 +44,8 @@ class PreparationSettings(Section):
         "tissue", description="Divide each contrast by its healthy-tissue level or its 95th percentile."
     )
 
-    bias: Literal["heads", "all", "none"] = Field(
-        "heads", description="Which scans get their bias field corrected; `heads` are those with a skull."
+    bias: Literal["auto", "all", "none"] = Field(
+        "auto", description="Scans to correct for bias; `auto` takes those with a skull, and DWI."
     )
 
     @field_validator("contrasts")

@@ -23,7 +23,7 @@ from rvae_mri.study import Subject, read_volume
 from rvae_mri.volume import Array, Grid
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 3
+VERSION = 5
 
 LEAST_OVERLAP = 0.1
 MOST_VOXELS = 2**27
@@ -88,7 +88,8 @@ def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: S
     brain = sample_brain(scans.outline, whole, grid)
     images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
     _check_overlap(subject, images, brain)
-    biased = {"heads": scans.heads, "all": settings.contrasts, "none": ()}[settings.bias]
+    uncorrected = [name for name in settings.contrasts if name in scans.heads or name == "dwi"]
+    biased = {"auto": uncorrected, "all": settings.contrasts, "none": ()}[settings.bias]
     fields = {name: bias_field(images[name]) for name in biased}
     images |= {name: images[name] / field for name, field in fields.items()}
     stack, scales, missing = _stack(images, brain, settings.normalisation)

@@ -14,7 +14,8 @@ from rvae_mri.scoring.deviation import CERTAIN_Z, deviation
 
 POSSIBLE_Z = 1.5
 """Voxels this deviant are not trusted next to a lesion."""
-HEAD_CUT = 0.5
+HEAD_CUT = 0.7
+"""Well above one half: at that, each round takes in more bright cortex than the last."""
 
 
 class Suspicion(NamedTuple):

@@ -25,7 +25,7 @@ def test_without_a_gpu_the_cpu_preset_is_chosen_and_said(caplog):
 
 def test_nothing_is_left_open_in_a_model(detector):
     settings = detector.settings.model_dump()
-    settings["training"].pop("precision")
+    del settings["training"]["precision"], settings["preparation"]["bias"]
     assert "auto" not in str(settings)
     assert any("radius_mm" in note for note in detector.training.notes)
 
