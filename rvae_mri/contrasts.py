@@ -35,7 +35,7 @@ CONTRASTS = {
 
 
 def signatures(contrasts: Sequence[str], polarity: str) -> dict[str, list[float]]:
-    """For each kind of lesion that is sought and that shows, its change in each contrast, scaled to peak at 1."""
+    """Each sought kind of lesion that shows at all: its change in each contrast, scaled to peak at 1."""
     kinds = ("bright", "dark") if polarity == "both" else (polarity,)
     changes = {kind: [getattr(CONTRASTS[name], kind) for name in contrasts] for kind in kinds}
     return {kind: [v / max(map(abs, row)) for v in row] for kind, row in changes.items() if any(row)}

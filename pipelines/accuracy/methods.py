@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from rvae_mri import Detector, Study, load_settings, train
+from rvae_mri import Detector, Settings, Study, load_settings, train
 from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.plan import derive
 from rvae_mri.model.vae import Output
 from rvae_mri.prepare import Prepared
+from rvae_mri.scoring.prediction import Predictor
 from rvae_mri.study import read_lesion_mask
 from rvae_mri.training.devices import seeded
 from rvae_mri.training.lesion_task import LesionTask
@@ -41,7 +42,9 @@ class MonaiAutoencoder(nn.Module):
         from monai.networks.nets import AutoEncoder
 
         super().__init__()
-        self.inner = AutoEncoder(2, contrasts * slices, contrasts, (32, 64, 96, 128), (2, 2, 2, 2), norm="batch")
+        self.inner = AutoEncoder(
+            2, contrasts * slices, contrasts, (32, 64, 96, 128), (2, 2, 2, 2), norm="batch"
+        )
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
         mean = self.inner(x).float()
@@ -53,10 +56,14 @@ class Supervised(LesionTask):
 
     suspect_weight = 1.0
 
+    def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
+        super().__init__(predictor, roster, settings, device)
+        self.truths: dict[int, Tensor] = {}
+
     def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
         assert prepared.subject.lesion_mask
         truth, _ = read_lesion_mask(prepared.subject.lesion_mask, prepared.grid)
-        self.truths = getattr(self, "truths", {}) | {len(self.pool.volumes): torch.from_numpy(truth & prepared.brain)}
+        self.truths[len(self.pool.volumes)] = torch.from_numpy(truth & prepared.brain)
         return super().admit(prepared, images, brain)
 
     def relabel(self, index: int) -> None:
@@ -72,7 +79,9 @@ def trained(study: Study, method: str, changes: dict[str, Any], device: str, cac
         return train(study, wanted, device=device, cache=cache)
     # One step settles the preparation and the subjects; the real training follows on the same loop.
     sketch = train(study, wanted, overrides={"steps": 1}, device=device, cache=cache)
-    roster = Roster([study[name] for name in sketch.training.subjects], sketch.settings.preparation, cache=cache)
+    roster = Roster(
+        [study[name] for name in sketch.training.subjects], sketch.settings.preparation, cache=cache
+    )
     settings, _ = derive(wanted.model_copy(update={"preparation": sketch.settings.preparation}), roster)
     predictor = build_predictor(settings, sketch.device)
     if method == "monai-autoencoder":
@@ -80,7 +89,14 @@ def trained(study: Study, method: str, changes: dict[str, Any], device: str, cac
             network = MonaiAutoencoder(len(settings.preparation.contrasts), predictor.slices)
         predictor = replace(predictor, network=network.to(sketch.device))
     task = (Supervised if method == "true-masks" else LesionTask)(predictor, roster, settings, sketch.device)
-    fit(predictor.network, task, settings.training, device=sketch.device, rounds=task.rounds, averaged=task.averaged)
+    fit(
+        predictor.network,
+        task,
+        settings.training,
+        device=sketch.device,
+        rounds=task.rounds,
+        averaged=task.averaged,
+    )
     settings, threshold = calibrate(task)
     card = sketch.card.model_copy(update={"settings": settings, "threshold": threshold})
     return Detector(card, predictor, sketch.device)

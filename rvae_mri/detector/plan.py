@@ -77,7 +77,7 @@ def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
     assert spacing_mm != "auto"
     brain_mm3 = median(roster.brain_voxels) * math.prod(spacing_mm)
     paper = settings.network.kind == "larsen"
-    derived = {
+    derived: dict[str, Any] = {
         "lesions.polarity": "bright" if any(CONTRASTS[name].bright > 0 for name in contrasts) else "dark",
         "scoring.planes": ("axial",) if paper else _planes(spacing_mm, settings.preparation.slices),
         "training.steps": _paper_steps(settings, roster) if paper else _steps(settings, roster),
@@ -98,7 +98,7 @@ def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
 
 
 def _planes(spacing_mm: tuple[float, ...], slices: int | str) -> tuple[str, ...]:
-    """Those with nearly square pixels: all three for isotropic scans, and the acquired one for thick slices."""
+    """Those with nearly square pixels: all three for isotropic scans, the acquired one for thick slices."""
     if slices != "all":
         return ("axial",)
     pixels = [[mm for axis, mm in enumerate(spacing_mm) if axis != plane] for plane in range(3)]

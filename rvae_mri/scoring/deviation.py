@@ -71,7 +71,7 @@ class _Brain:
         return z - level.minimum(level[self._mirror]).clamp(min=0)
 
     def asymmetry(self, volume: Tensor) -> Tensor:
-        """Above anything near the mirror position, in deviations of the usual difference between the sides."""
+        """Above anything near the mirror position, in deviations of the sides' usual difference."""
         smooth = self._local_mean(self.standardised(volume).clamp(-2, 2), self.mask, ASYMMETRY_MM)
         paired = self.mask & self.mask[self._mirror]
         spread = 1.4826 * _sample(smooth - smooth[self._mirror], paired).abs().median().nan_to_num()

@@ -40,6 +40,6 @@ def excess(residual: Tensor, contrasts: Sequence[str], polarity: str) -> Tensor:
 
 
 def project(residual: Tensor, signature: Sequence[float]) -> Tensor:
-    """Sum over the contrasts, each counting by the square of its change, as the weak ones are mostly noise."""
+    """Sum over the contrasts, each counting by the square of its change, as weak ones are mostly noise."""
     weights = torch.tensor([change * abs(change) for change in signature], device=residual.device)
     return torch.tensordot(weights, residual.float(), 1)

@@ -10,7 +10,7 @@ import torch
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import StudyError, SubjectError
 from rvae_mri.prepare import Prepared, prepare_many
-from rvae_mri.prepare.quality import contrast_profile
+from rvae_mri.prepare.quality import Profile, contrast_profile
 from rvae_mri.progress import Progress, silent
 from rvae_mri.study import Subject
 
@@ -36,7 +36,7 @@ class Roster:
         self.keys: list[str] = []
         self.voxels: list[int] = []
         self.brain_voxels: list[int] = []
-        self.profiles: list[object] = []
+        self.profiles: list[Profile] = []
         self.failed: dict[str, str] = {}
         self._kept: dict[int, Prepared] = {}
         results = prepare_many(subjects, settings, cache=cache, workers=workers)
@@ -77,5 +77,5 @@ class Roster:
             self._kept[len(self.subjects)] = prepared
         self.subjects.append(prepared.subject)
         self.keys.append(prepared.key)
-        self.brain_voxels.append(np.count_nonzero(prepared.brain))
+        self.brain_voxels.append(int(np.count_nonzero(prepared.brain)))
         self.profiles.append(contrast_profile(prepared))

@@ -7,8 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from rvae_mri.config import TrainingSettings
-from rvae_mri.training import distributed
 from rvae_mri.model.precision import autocast
+from rvae_mri.training import distributed
 
 Batch = tuple[Tensor, ...]
 EAGER_CALLS = 3
