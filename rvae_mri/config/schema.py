@@ -59,7 +59,7 @@ class PreparationSettings(Section):
 
 class NetworkSettings(Section):
     kind: Literal["multiscale", "larsen"] = Field("multiscale", description="The architecture.")
-    width: Count = Field(32, description="Channels at the finest scale.")
+    width: Count = Field(48, description="Channels at the finest scale.")
     latent: Count = Field(8, description="Latent channels per scale (multiscale) or in all (larsen).")
     hidden: Count = Field(2048, description="Units in the encoder's heads (larsen).")
 

@@ -19,7 +19,7 @@ from rvae_mri.training.roster import Roster
 MOST_ANISOTROPY = 1.5
 PAPER_EPOCHS = 400
 PAPER_MEDIAN = (7, 7, 1)
-VIEWS_OF_A_VOXEL = 20
+BRAIN_VOXELS_A_STEP = 4000
 STEP_RANGE = (1500, 6000)
 FINE_TUNING_SHARE = 1 / 3
 
@@ -80,7 +80,7 @@ def derive(settings: Settings, roster: Roster) -> tuple[Settings, list[str]]:
     derived: dict[str, Any] = {
         "lesions.polarity": "bright" if any(CONTRASTS[name].bright > 0 for name in contrasts) else "dark",
         "scoring.planes": ("axial",) if paper else _planes(spacing_mm, settings.preparation.slices),
-        "training.steps": _paper_steps(settings, roster) if paper else _steps(settings, roster),
+        "training.steps": _paper_steps(settings, roster) if paper else _steps(roster),
     }
     if paper:
         derived["scoring.median_voxels"] = PAPER_MEDIAN
@@ -107,9 +107,8 @@ def _planes(spacing_mm: tuple[float, ...], slices: int | str) -> tuple[str, ...]
     return tuple(name for name, ratio in zip(PLANES, stretch, strict=True) if ratio <= limit)
 
 
-def _steps(settings: Settings, roster: Roster) -> int:
-    seen_a_step = settings.training.batch_size * settings.lesions.patch_size**2
-    steps = int(round(VIEWS_OF_A_VOXEL * sum(roster.brain_voxels) / seen_a_step, -2))
+def _steps(roster: Roster) -> int:
+    steps = int(round(sum(roster.brain_voxels) / BRAIN_VOXELS_A_STEP, -2))
     return min(max(steps, STEP_RANGE[0]), STEP_RANGE[1])
 
 
