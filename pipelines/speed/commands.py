@@ -47,7 +47,7 @@ def time_demo(bench: Bench) -> Iterator[Row]:
 
 def time_start_up(bench: Bench, count: int) -> Iterator[Row]:
     """The median of several runs, taken in turn so that a busy moment slows all three alike."""
-    programs = {
+    programs: dict[str, list[object]] = {
         "import torch": ["-c", "import torch"],
         "--help": ["-m", "rvae_mri", "--help"],
         f"inspect, {count} subjects": ["-m", "rvae_mri", "inspect", bench.study("thick", count)],

@@ -40,11 +40,11 @@ def call(command: str, *words: str) -> None:
     )
     match command:
         case "run":
-            rvae_mri.run(*paths, recipe, machine=machine)
+            rvae_mri.run(paths[0], paths[1], recipe, machine=machine)
         case "train":
-            rvae_mri.train_model(*paths, recipe, machine=machine)
+            rvae_mri.train_model(paths[0], paths[1], recipe, machine=machine)
         case "detect":
-            rvae_mri.detect_cohort(*paths, options["--model"], machine=machine)
+            rvae_mri.detect_cohort(paths[0], paths[1], options["--model"], machine=machine)
         case "evaluate":
             rvae_mri.evaluate_cohort(*paths)
         case "report":
@@ -60,7 +60,7 @@ def call(command: str, *words: str) -> None:
         case "simulate":
             from rvae_mri.workflows.simulate import simulate
 
-            simulate(*paths)
+            simulate(paths[0], paths[1])
 
 
 def main(result: str, entry: str, *words: str) -> None:

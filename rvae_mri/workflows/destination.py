@@ -21,8 +21,18 @@ CACHE = "cache"
 EVERYTHING = ("[!.]*",)
 
 
-def claim(folder: Path, purpose: str, outputs: Iterable[str], study: Study | None = None) -> None:
-    """Create the folder and mark it as ours. `outputs` are patterns for the names to be written in it."""
+def claim(
+    folder: Path,
+    purpose: str,
+    outputs: Iterable[str],
+    study: Study | None = None,
+    *,
+    recognised: bool = False,
+) -> None:
+    """Create the folder and mark it as ours. `outputs` are patterns for the names to be written in it.
+
+    `recognised` says that the contents are known to be ours, as in a copy made without the hidden files.
+    """
     patterns = tuple(outputs)
     if study is not None:
         _require_apart(folder, patterns, study)
@@ -32,7 +42,7 @@ def claim(folder: Path, purpose: str, outputs: Iterable[str], study: Study | Non
     marker = folder / MARKER
     if marker.exists() and purpose in marker.read_text(encoding="utf-8").split():
         return
-    if taken:
+    if taken and not recognised:
         raise SettingsError(
             f"{folder} already holds {', '.join(taken[:3])}{' and more' if taken[3:] else ''}, which this "
             "command did not write and might overwrite. Choose a new or empty folder."

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rvae_mri.errors import RvaeError
 from rvae_mri.files import digest
 from rvae_mri.model_card import ModelCard
 from rvae_mri.prepare.parallel import default_workers, parallel_map
@@ -56,7 +57,16 @@ def claim_results(out: Path, study: Study | None = None) -> None:
     folder = ResultFolder(out)
     files = [folder.run_file, folder.metrics_file, folder.roc_file, folder.report_file]
     files += [folder.subjects_table, folder.lesions_table, folder.frequency_file, folder.coverage_file]
-    claim(out, "results", ("subjects", CACHE, *(path.name for path in files)), study)
+    outputs = ("subjects", CACHE, *(path.name for path in files))
+    claim(out, "results", outputs, study, recognised=_holds_results(folder))
+
+
+def _holds_results(folder: ResultFolder) -> bool:
+    try:
+        folder.read_run()
+    except (RvaeError, OSError):
+        return False
+    return True
 
 
 def make_job(study: Path, out: Path, card: ModelCard, outputs: Outputs, machine: Machine) -> Job:

@@ -22,7 +22,7 @@ class Recipe:
 
     def contrasts(self) -> tuple[str, ...]:
         """Those asked for, if any. Finding them checks the whole recipe, before torch is imported."""
-        start = ModelCard.read(self.start_from).settings if self.start_from else Settings()
+        start = ModelCard.read(self.start_from).settings if self.start_from else load_settings()
         base = self.settings or start
         if not isinstance(base, Settings):
             base = load_settings(base, self.overrides)

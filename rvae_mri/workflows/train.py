@@ -36,7 +36,7 @@ def train_model(
     train_into(cohort, model, recipe, machine.caching_in(model), progress)
     if not is_writer():
         return Outcome()
-    if machine.cache is None:
+    if machine.cache is None or not Path(machine.cache).resolve().is_relative_to(model.resolve()):
         shutil.rmtree(model / CACHE, ignore_errors=True)
     failed = ModelCard.read(model).training.failed
     return Outcome(tuple(subject.id for subject in cohort if subject.id not in failed), failed)

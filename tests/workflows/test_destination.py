@@ -23,6 +23,7 @@ def test_a_link_to_the_study_is_the_study(study, out):
     ("command", "name"),
     [
         ("run", "subjects.csv"),
+        ("run", "run.json"),
         ("run", "model/model.json"),
         ("train", "cache/mine.txt"),
         ("simulate", "notes.txt"),
@@ -45,6 +46,11 @@ def test_a_model_folder_does_not_make_its_other_files_ours(study, model, out):
     shutil.copytree(model, out)
     (out / "subjects.csv").write_text("mine")
     assert "did not write" in cli("detect", study, out, "--model", out, status=2)
+
+
+def test_results_copied_without_their_hidden_files_are_still_ours(finished, model, out):
+    shutil.copytree(finished / "out", out, ignore=shutil.ignore_patterns(".*"))
+    assert "Up to date already: 3 of 3" in cli("detect", finished / "study", out, "--model", model)
 
 
 def test_other_files_may_share_the_folder(study, model, out):
