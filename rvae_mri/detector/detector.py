@@ -1,7 +1,9 @@
 """A trained model, with all that it needs to turn a subject into maps."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Semaphore
 from typing import Self
 
 import numpy as np
@@ -20,7 +22,9 @@ from rvae_mri.scoring.prediction import Predictor
 from rvae_mri.study import Subject, to_image
 from rvae_mri.training.cohort_task import plane_axes
 from rvae_mri.training.devices import resolve_device
-from rvae_mri.volume import Volume
+from rvae_mri.volume import Array, Volume
+
+_GPU_TURNS = Semaphore(2)  # more threads than this would only fill the card's memory
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,10 @@ class Detector:
         return self.detect_prepared(prepare(subject, self.settings.preparation, cache), threshold=threshold)
 
     def detect_prepared(self, prepared: Prepared, *, threshold: float | None = None) -> Detection:
-        with stage("inference"):
-            images = torch.from_numpy(prepared.images).to(self.device)
-            brain = torch.from_numpy(prepared.brain).to(self.device)
-            prediction = self.predictor(images, plane_axes(self.settings))
-            healthy = prediction.healthy[0].cpu().numpy()
+        with _GPU_TURNS if self.device.type == "cuda" else nullcontext():
+            healthy, heat = self._on_device(prepared)
         with stage("filtering"):
-            scores = prepared.to_input(heatmap(images, brain, prediction, self.settings).cpu().numpy())
+            scores = prepared.to_input(heat)
             lesion = scores.data > (self.threshold if threshold is None else threshold)
             volumes = {
                 "heatmap": scores,
@@ -105,3 +106,13 @@ class Detector:
             }
         flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))
         return Detection(volumes, flags, prepared.notes)
+
+    def _on_device(self, prepared: Prepared) -> tuple[Array, Array]:
+        """The healthy reference contrast and the heatmap, on the working grid."""
+        with stage("inference"):
+            images = torch.from_numpy(prepared.images).to(self.device)
+            brain = torch.from_numpy(prepared.brain).to(self.device)
+            prediction = self.predictor(images, plane_axes(self.settings))
+            healthy = prediction.healthy[0].cpu().numpy()
+        with stage("filtering"):
+            return healthy, heatmap(images, brain, prediction, self.settings).cpu().numpy()

@@ -64,7 +64,7 @@ class Multiscale(nn.Module):
                 embedded = embedded + _doubled(self.narrowings[scale](x))
             x = self.decoder[scale](embedded)
         logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2).float() + INITIAL_LOGIT
-        parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).float()
+        parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).contiguous().float()
         return Output(parameters, torch.stack(kls).sum(0), logit)
 
 

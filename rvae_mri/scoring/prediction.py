@@ -35,24 +35,25 @@ class Predictor:
     @torch.no_grad()
     def __call__(self, images: Tensor, planes: Sequence[int]) -> Prediction:
         """The mean of the predictions for (contrast, X, Y, Z) images, sliced across each axis in `planes`."""
-        channels = len(images)
-        total = torch.zeros(channels + self.has_head, *images.shape[1:], device=images.device)
-        for plane in planes:
-            self._add(images.movedim(plane + 1, 0), total.movedim(plane + 1, 0))
+        total = self._across(images, planes[0])
+        for plane in planes[1:]:
+            total += self._across(images, plane)
         total /= len(planes)
-        return Prediction(total[:channels], total[channels] if self.has_head else None)
+        return Prediction(total[: len(images)], total[-1] if self.has_head else None)
 
-    def _add(self, images: Tensor, total: Tensor) -> None:
-        count, _, rows, columns = images.shape
+    def _across(self, images: Tensor, plane: int) -> Tensor:
+        slices = images.movedim(plane + 1, 0).contiguous()
+        count, channels, rows, columns = slices.shape
         margin = self.slices // 2
-        padded = pad(images, (0, -columns % self.stride, 0, -rows % self.stride, 0, 0, margin, margin))
-        stacks = padded.unfold(0, self.slices, 1).permute(0, 2, 3, 1, 4)
+        padded = pad(slices, (0, -columns % self.stride, 0, -rows % self.stride, 0, 0, margin, margin))
+        stacks = padded.unfold(0, self.slices, 1).movedim(-1, 2)
+        maps = torch.empty(count, channels + self.has_head, rows, columns, device=images.device)
         batch = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1)
-        for start in range(0, count, batch):
-            x = stacks[start : start + batch].to(torch.float32, memory_format=torch.contiguous_format)
+        for stack, part in zip(stacks.split(batch), maps.split(batch), strict=True):
+            x = stack.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 2)
             with autocast(x.device, self.precision):
-                output = self.network(x.flatten(3).permute(0, 3, 1, 2))
-            maps = [self.likelihood.mean(output.parameters.float())]
+                output = self.network(x)
+            part[:, :channels] = self.likelihood.mean(output.parameters)[..., :rows, :columns]
             if self.has_head:
-                maps.append(output.lesion_logit.sigmoid())
-            total[start : start + batch] += torch.cat(maps, 1)[:, :, :rows, :columns]
+                part[:, channels:] = output.lesion_logit.sigmoid()[..., :rows, :columns]
+        return maps.movedim(0, plane + 1).contiguous()

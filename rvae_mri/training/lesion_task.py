@@ -6,6 +6,7 @@ from torch.nn.functional import softplus
 
 from rvae_mri.config import Settings
 from rvae_mri.prepare import Prepared
+from rvae_mri.scoring.deviation import deviation
 from rvae_mri.scoring.prediction import Predictor
 from rvae_mri.simulate.lesions import LesionPainter, vary_scanner
 from rvae_mri.training.cohort_task import CohortTask, plane_axes
@@ -23,6 +24,8 @@ class LesionTask(CohortTask):
         super().__init__(predictor, roster, settings, device)
         lesions, scans = settings.lesions, settings.preparation
         assert lesions.radius_mm != "auto" and scans.spacing_mm != "auto"
+        self._spacing_mm = scans.spacing_mm
+        self._deviations: dict[int, Tensor] = {}
         self._paint = LesionPainter(
             scans.contrasts,
             lesions.polarity,
@@ -33,6 +36,8 @@ class LesionTask(CohortTask):
         )
 
     def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
+        z = deviation(images, brain, prepared.contrasts, self.settings.lesions.polarity, self._spacing_mm)
+        self._deviations[len(self.pool.volumes)] = z.half()
         return images, brain.nonzero()
 
     def begin_round(self, index: int, rounds: int) -> None:
@@ -42,13 +47,13 @@ class LesionTask(CohortTask):
     def relabel(self, index: int) -> None:
         """Decide afresh which voxels are suspect. Each subject is seen in one plane, a new one each round."""
         planes = plane_axes(self.settings)
-        for turn, (volume, (images, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
+        for slot, (volume, (images, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
             if not self.settings.lesions.outlier_weights:
                 volume[-2] = 0
                 continue
-            plane = planes[(index + turn) % len(planes)]
+            plane = planes[(index + slot) % len(planes)]
             head = self.predictor(images, [plane]).lesion if index and self.predictor.has_head else None
-            volume[-2], volume[-1] = suspect(images, brain, head, self.settings)
+            volume[-2], volume[-1] = suspect(self._deviations[slot].float(), brain, head, self._spacing_mm)
 
     def draw(self, generator: Generator) -> Batch:
         side, slices = self.settings.lesions.patch_size, self.predictor.slices
@@ -60,8 +65,7 @@ class LesionTask(CohortTask):
         lesioned, simulated = self._paint(images, brain, generator)
         middle = slices // 2
         suspected, healthy = patches[:, -2:, middle].chunk(2, 1)
-        seen = lesioned.flatten(1, 2).contiguous(memory_format=torch.channels_last)
-        return seen, images[:, :, middle], simulated, suspected, healthy
+        return lesioned.flatten(1, 2), images[:, :, middle], simulated, suspected, healthy
 
     def loss(self, batch: Batch, generator: Generator) -> Tensor:
         seen, original, simulated, suspected, healthy = batch

@@ -10,13 +10,13 @@ OUTSIDE = -(2**40)
 
 
 class Pool:
-    """A table with a row for each voxel. Row 0 is zero, and stands for everything outside a volume.
+    """A table with a column for each voxel. Column 0 is zero, and stands for everything outside a volume.
 
     Its tensors never move, so that a CUDA graph can draw from them while the volumes come and go.
     """
 
     def __init__(self, volumes: int, voxels: int, channels: int, planes: Sequence[int], device: torch.device):
-        self._table = torch.zeros(voxels + 1, channels, dtype=torch.float16, device=device)
+        self._table = torch.zeros(channels, voxels + 1, dtype=torch.float16, device=device)
         self._shapes = torch.ones(volumes, 3, dtype=torch.long, device=device)
         self._starts = torch.zeros(volumes, dtype=torch.long, device=device)
         self._centres = torch.zeros(volumes, CENTRES_PER_VOLUME, 3, dtype=torch.long, device=device)
@@ -33,7 +33,7 @@ class Pool:
         """Add a (channel, X, Y, Z) volume, and the (n, 3) voxels on which its patches may be centred."""
         slot, shape = len(self.volumes), volume.shape[1:]
         start = 1 + sum(other[0].numel() for other in self.volumes)
-        view = self._table[start : start + shape.numel()].view(*shape, -1).movedim(-1, 0)
+        view = self._table[:, start : start + shape.numel()].unflatten(1, shape)
         self.volumes.append(view.copy_(volume))
         self._shapes[slot] = torch.tensor(shape)
         self._starts[slot] = start
@@ -55,7 +55,7 @@ class Pool:
         shapes, strides, centres = (values.gather(1, axes) for values in (shapes, strides, centres))
         directions = torch.where((axes == 0) & (side[:, None] < 0.5) & mirror, -1, 1)
 
-        rows = self._starts[slots]
+        voxels = self._starts[slots]
         for axis, length in enumerate(size):
             at = centres[:, axis, None] + directions[:, axis, None] * (
                 torch.arange(length, device=device) - length // 2
@@ -63,6 +63,6 @@ class Pool:
             offsets = torch.where(
                 (at >= 0) & (at < shapes[:, axis, None]), at * strides[:, axis, None], OUTSIDE
             )
-            rows = rows[..., None] + offsets.view(count, *[1] * axis, length)
-        patches = self._table.index_select(0, rows.clamp_(min=0).flatten()).view(count, *size, -1)
-        return patches.movedim(-1, 1).to(torch.float32, memory_format=torch.contiguous_format)
+            voxels = voxels[..., None] + offsets.view(count, *[1] * axis, length)
+        index = voxels.clamp_(min=0).view(count, 1, -1).expand(-1, len(self._table), -1)
+        return self._table.expand(count, -1, -1).gather(2, index).unflatten(2, size).float()

@@ -16,7 +16,7 @@ from rvae_mri.study import Subject
 
 HOST_VOXELS = 32_000_000
 """About 30 brains at 1.5 mm, or 10 at 1 mm."""
-GPU_BYTES_PER_VOXEL = 80  # four times what a resident voxel takes
+GPU_BYTES_PER_VOXEL = 96  # four times what a resident voxel takes
 
 
 class Roster:

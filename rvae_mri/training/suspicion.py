@@ -4,13 +4,13 @@ A robust loss lowers the weight of what the model explains badly. A new model ex
 soon explains common lesions well, so here the weights start from what is known of lesions without a model.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from rvae_mri.config import Settings
 from rvae_mri.scoring import filters
-from rvae_mri.scoring.deviation import CERTAIN_Z, deviation
+from rvae_mri.scoring.deviation import CERTAIN_Z
 
 POSSIBLE_Z = 1.5
 """Voxels this deviant are not trusted next to a lesion."""
@@ -25,15 +25,12 @@ class Suspicion(NamedTuple):
     """How much it counts as healthy tissue."""
 
 
-def suspect(images: Tensor, brain: Tensor, head: Tensor | None, settings: Settings) -> Suspicion:
-    """From one subject's scans and, once there is one, the head's probability.
+def suspect(z: Tensor, brain: Tensor, head: Tensor | None, spacing_mm: Sequence[float]) -> Suspicion:
+    """From one subject's `deviation` and, once there is one, the head's probability.
 
     The head can add suspects but cannot clear the most deviant voxels, or it would learn small lesions away.
     """
-    scans = settings.preparation
-    assert scans.spacing_mm != "auto"
-    z = deviation(images, brain, scans.contrasts, settings.lesions.polarity, scans.spacing_mm)
-    nearby = filters.neighbourhood(scans.spacing_mm)
+    nearby = filters.neighbourhood(spacing_mm)
     lesion = _soft_step(4 * (z - CERTAIN_Z))
     if head is not None:
         lesion = lesion.maximum(_soft_step(15 * (filters.median(head, nearby) - HEAD_CUT)))
