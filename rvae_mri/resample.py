@@ -18,9 +18,9 @@ def resample(volume: Volume, grid: Grid, *, nearest: bool = False) -> Array:
     dtype = volume.data.dtype if nearest else np.dtype(np.float32)
     if volume.grid.same_as(grid):
         return volume.data.astype(dtype)
-    data, affine = _canonical(volume)
-    data = data.astype(dtype, copy=False)
-    to_source = np.linalg.solve(affine, grid.affine)
+    turned = upright(volume)
+    data = turned.data.astype(dtype, copy=False)
+    to_source = np.linalg.solve(turned.affine, grid.affine)
     target_axes = _parallel_axes(to_source, grid.shape)
     if target_axes is None:
         return _oblique(data, to_source, grid.shape, nearest)
@@ -30,11 +30,11 @@ def resample(volume: Volume, grid: Grid, *, nearest: bool = False) -> Array:
     return result.transpose(np.argsort(target_axes))
 
 
-def _canonical(volume: Volume) -> tuple[Array, Array]:
+def upright(volume: Volume) -> Volume:
     """A view with its axes nearest to RAS, so that ties and sums go the same way for every file."""
     turn = orientations.io_orientation(volume.affine)
     affine = volume.affine @ orientations.inv_ornt_aff(turn, volume.data.shape)
-    return orientations.apply_orientation(volume.data, turn), affine
+    return Volume(orientations.apply_orientation(volume.data, turn), affine)
 
 
 def _parallel_axes(to_source: Array, shape: tuple[int, ...]) -> Array | None:

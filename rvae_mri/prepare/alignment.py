@@ -59,10 +59,10 @@ def align(scans: Scans) -> Alignment:
 
 def _register(reference: Volume, brain: Volume, scan: Volume, probe: Probe, raw: bool) -> Array:
     """The better of two searches: from where the headers put the scan, and from where its shape does."""
-    by_shape = match_shapes(reference, scan, rigid=True)
+    by_shape = match_shapes(reference, scan)
     if not raw:
         by_outline, difference = match_outlines(reference, scan, by_shape)
         if difference <= SAME_OUTLINE and probe.misfit(moved(scan, by_outline)) <= CLEAR_MISFIT:
             return by_outline  # registered and stripped together once, and displaced since
-    motions = [match_tissue(reference, brain, scan, start, rigid=True) for start in (np.eye(4), by_shape)]
+    motions = [match_tissue(reference, brain, scan, start) for start in (np.eye(4), by_shape)]
     return max(motions, key=lambda motion: probe.information(moved(scan, motion)))

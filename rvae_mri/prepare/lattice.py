@@ -3,32 +3,17 @@
 import numpy as np
 from nibabel import orientations
 
+from rvae_mri.boxes import Box
 from rvae_mri.config import PreparationSettings
 from rvae_mri.volume import Array, Grid, Volume
-
-Box = tuple[slice, ...]
 
 # Voxel sizes this close are taken as equal: interpolating would cost more than the difference does.
 SPACING_TOLERANCE = 0.01
 
 
-def upright(volume: Volume) -> Volume:
-    """A view with the axes swapped and flipped to lie nearest to RAS."""
-    turn = orientations.io_orientation(volume.affine)
-    affine = volume.affine @ orientations.inv_ornt_aff(turn, volume.data.shape)
-    return Volume(orientations.apply_orientation(volume.data, turn), affine)
-
-
 def upright_spacing_mm(grid: Grid) -> Array:
     """The voxel size along the axes nearest to left-right, back-front and down-up."""
     return grid.spacing_mm[np.argsort(orientations.io_orientation(grid.affine)[:, 0])]
-
-
-def bounding_box(mask: Array) -> Box:
-    """The smallest box around a mask that is not empty."""
-    plane = np.asarray(mask.any(axis=2))
-    used = (np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), mask.any(axis=(0, 1))))
-    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)
 
 
 def crop(volume: Volume, box: Box) -> Volume:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rvae_mri.prepare.lattice import bounding_box, crop
+from rvae_mri.boxes import bounding_box
+from rvae_mri.prepare.lattice import crop
 from rvae_mri.prepare.pipeline import prepare
 from rvae_mri.prepare.prepared import Prepared
-from rvae_mri.prepare.registration import match_shapes
+from rvae_mri.prepare.registration import match_template
 from rvae_mri.prepare.scan import moved
 from rvae_mri.prepare.template import load_template
 from rvae_mri.resample import resample
@@ -39,5 +40,4 @@ def to_template(prepared: Prepared) -> TemplateTransform:
     scan = Volume(prepared.images[channel].astype(np.float32), prepared.grid.affine)
     template = load_template("t1")
     template = crop(template, bounding_box(template.data > 0))
-    pose = match_shapes(template, scan, rigid=True)
-    return TemplateTransform(match_shapes(template, moved(scan, pose), rigid=False) @ pose)
+    return TemplateTransform(match_template(template, scan))

@@ -8,6 +8,7 @@ import numpy as np
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import SettingsError, SubjectError
+from rvae_mri.failure import reason
 from rvae_mri.files import digest
 from rvae_mri.prepare import intensity, lattice
 from rvae_mri.prepare.alignment import align
@@ -64,9 +65,11 @@ def prepare_many(
     def attempt(subject: Subject) -> tuple[Subject, Prepared | SubjectError]:
         try:
             return subject, prepare(subject, settings, cache)
-        except SubjectError as error:
+        except (SettingsError, OSError):
+            raise  # Not the subject's: its own files fail with a SubjectError, so this is the cache's disk.
+        except Exception as error:
             # A new error, because a traceback would keep the subject's scans in memory.
-            return subject, SubjectError(str(error))
+            return subject, SubjectError(reason(error))
 
     return parallel_map(attempt, subjects, workers)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
+from rvae_mri.prepare.cuts import cut_planes, within
 from rvae_mri.prepare.lattice import working_grid
 from rvae_mri.prepare.scan import moved, sample
 from rvae_mri.resample import resample
@@ -18,8 +19,8 @@ _LEVELS = {6.0: (8_000, 0.1), 3.0: (15_000, 0.04), 1.5: (40_000, 0.015)}
 _MARGIN_MM = 12
 
 
-def match_shapes(fixed: Volume, moving: Volume, *, rigid: bool) -> Array:
-    """Register whole scans, background included, starting with their centres together.
+def match_shapes(fixed: Volume, moving: Volume) -> Array:
+    """Register whole scans rigidly, background included, starting with their centres together.
 
     Like `match_tissue`, this returns the 4x4 matrix from world positions in `moving` to those in `fixed`.
     The outline draws the search in from far away, but misleads it where a scan is cut off.
@@ -27,8 +28,23 @@ def match_shapes(fixed: Volume, moving: Volume, *, rigid: bool) -> Array:
     motion = from_matvec(np.eye(3), _centroid_mm(fixed) - _centroid_mm(moving))
     for spacing_mm in (6.0, 3.0):
         target, source = _padded(fixed, spacing_mm), _padded(moving, spacing_mm)
-        motion = _search(_method(spacing_mm, target.data.size), target, source, motion, rigid)
+        motion = _search(_method(spacing_mm, target.data.size), target, source, motion, rigid=True)
     return motion
+
+
+def match_template(template: Volume, brain: Volume) -> Array:
+    """The affine from a brain's world to the template's, comparing nothing beyond a cut through it."""
+    outline = _padded(brain.holding(brain.data != 0), 3.0)
+    planes = cut_planes(outline.holding(outline.data > 0.5))
+    levels = {mm: (_padded(brain, mm), _padded(template, mm)) for mm in (6.0, 3.0)}
+    motion = from_matvec(np.eye(3), _centroid_mm(brain) - _centroid_mm(template))
+    for rigid in (True, False):
+        for spacing_mm, (target, source) in levels.items():
+            seen = target.holding(within(planes, target.grid))
+            method = _method(spacing_mm, int(np.count_nonzero(seen.data)))
+            method.SetMetricFixedMask(_mask(seen))
+            motion = _search(method, target, source, motion, rigid)
+    return np.linalg.inv(motion)
 
 
 def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, float]:
@@ -43,8 +59,8 @@ def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, 
     return motion, float(differing.sum() / target.data.sum())
 
 
-def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array, *, rigid: bool) -> Array:
-    """Refine `start`, comparing only what both scans measured inside the brain."""
+def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array) -> Array:
+    """Refine a rigid `start`, comparing only what both scans measured inside the brain."""
     motion = start
     for spacing_mm in (3.0, 1.5):
         grid, own_grid = (working_grid(volume.grid, (spacing_mm,) * 3) for volume in (brain, moving))
@@ -53,7 +69,7 @@ def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array, *, 
         method = _method(spacing_mm, int(np.count_nonzero(target.data)))
         method.SetMetricFixedMask(_mask(target))
         method.SetMetricMovingMask(_mask(moved(source, motion)))
-        motion = _search(method, target, source, motion, rigid)
+        motion = _search(method, target, source, motion, rigid=True)
     return motion
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from rvae_mri.prepare.lattice import bounding_box, crop, cut, inside, upright
-from rvae_mri.resample import resample
+from rvae_mri.boxes import bounding_box
+from rvae_mri.prepare.lattice import crop, cut, inside
+from rvae_mri.resample import resample, upright
 from rvae_mri.volume import Array, Grid, Volume
 
 # A sample with less of its interpolation weight on measured voxels than this counts as not measured.

@@ -9,8 +9,8 @@ import numpy as np
 from nibabel.orientations import apply_orientation, io_orientation
 from PIL import Image, ImageDraw, ImageFont
 
+from rvae_mri.boxes import bounding_box
 from rvae_mri.files import atomic
-from rvae_mri.scoring.boxes import bounding_box
 from rvae_mri.volume import Array, Volume
 
 SLICES = 6

@@ -7,8 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
+from rvae_mri.boxes import bounding_box
 from rvae_mri.scoring.atlas import Atlas
-from rvae_mri.scoring.boxes import bounding_box
 from rvae_mri.volume import Array, Volume
 
 Side = Literal["left", "right", "both"]

@@ -6,7 +6,7 @@ GIL while it does. The rest is laying each window out as one such row with as li
 
 import numpy as np
 
-from rvae_mri.scoring.boxes import bounding_box
+from rvae_mri.boxes import bounding_box
 from rvae_mri.volume import Array
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from rvae_mri.scoring.boxes import bounding_box
+from rvae_mri.boxes import bounding_box
 from rvae_mri.scoring.lesions import label_lesions
 from rvae_mri.volume import Array, Grid
 

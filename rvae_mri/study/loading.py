@@ -1,6 +1,5 @@
 """From a path to a study: find the subjects, choose the contrasts, and say what was chosen."""
 
-import difflib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from rvae_mri.study.grouping import group_by
 from rvae_mri.study.manifest import read_manifest
 from rvae_mri.study.masks import is_brain_mask
 from rvae_mri.study.source import IMAGE_SUFFIX, Source
-from rvae_mri.study.subjects import Found, Study, Subject
+from rvae_mri.study.subjects import Found, Study, Subject, require_subjects
 
 _STRUCTURAL = ("flair", "t1", "t2")
 
@@ -107,12 +106,8 @@ def _cohorts_own(discovery: Discovery) -> tuple[tuple[str, ...], str]:
 
 
 def _selected(found: list[Found], subjects: Sequence[str]) -> list[Found]:
-    wanted, ids = set(_as_list(subjects)), [item.subject.id for item in found]
-    if unknown := sorted(wanted.difference(ids)):
-        nearest = difflib.get_close_matches(unknown[0], ids) or ids[:3]
-        raise StudyError(
-            f"The study has no subject {', '.join(unknown)}. Its ids include {', '.join(nearest)}."
-        )
+    wanted = set(_as_list(subjects))
+    require_subjects(wanted, [item.subject.id for item in found])
     return [item for item in found if not wanted or item.subject.id in wanted]
 
 

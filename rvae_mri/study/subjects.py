@@ -1,11 +1,13 @@
 """A study and its subjects."""
 
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import overload
 
+from rvae_mri.errors import StudyError
 from rvae_mri.files import digest
 from rvae_mri.study.source import Source
 
@@ -72,6 +74,14 @@ class Found:
     @property
     def contrasts(self) -> set[str]:
         return {*self.subject.images, *self.unclear}
+
+
+def require_subjects(wanted: Iterable[str], ids: Sequence[str]) -> None:
+    if unknown := sorted(set(wanted).difference(ids)):
+        nearest = difflib.get_close_matches(unknown[0], ids) or ids[:3]
+        raise StudyError(
+            f"The study has no subject {', '.join(unknown)}. Its ids include {', '.join(nearest)}."
+        )
 
 
 def safe_id(text: str) -> str:

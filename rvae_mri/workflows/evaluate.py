@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rvae_mri.errors import RvaeError, StudyError, SubjectError
+from rvae_mri.failure import reason
 from rvae_mri.files import write_text
 from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.progress import Progress, log, silent, stage
@@ -131,8 +132,8 @@ def _try_case(case: Case, folder: ResultFolder, contrasts: list[str]) -> Subject
     """The scores, or why there are none."""
     try:
         return _score_case(case, folder, contrasts)
-    except SubjectError as error:
-        return str(error)
+    except Exception as error:
+        return reason(error)
 
 
 def _score_case(case: Case, folder: ResultFolder, contrasts: list[str]) -> SubjectScores:

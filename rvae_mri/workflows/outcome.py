@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rvae_mri.errors import RvaeError
-from rvae_mri.progress import Progress, log
+from rvae_mri.progress import Progress
 
 if TYPE_CHECKING:
     from rvae_mri.results import SubjectRecord
@@ -26,14 +25,6 @@ class Outcome:
     def of(cls, records: Sequence["SubjectRecord"]) -> "Outcome":
         done = tuple(record.subject for record in records if record.status == "ok")
         return cls(done, {record.subject: record.message for record in records if record.status != "ok"})
-
-
-def reason(error: Exception) -> str:
-    """Why a subject failed. The traceback of an error that nobody foresaw goes to the debug log."""
-    if isinstance(error, RvaeError):
-        return str(error)
-    log.debug("Unexpected error", exc_info=error)
-    return f"{type(error).__name__}: {error}"
 
 
 def counted(items: Iterable[Item], label: str, total: int, progress: Progress) -> Iterator[Item]:

@@ -1,22 +1,17 @@
 """Which of a study's subjects a job is for."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rvae_mri.errors import SettingsError, StudyError
+from rvae_mri.errors import SettingsError
 from rvae_mri.study import Study
+from rvae_mri.study.subjects import require_subjects
 
 
 def select(study: Study, subjects: Sequence[str] = (), shard: str | None = None) -> Study:
     """The named subjects, or all, and of those every Nth from number I if `shard` is "I/N"."""
-    ids = [subject.id for subject in study]
-    if unknown := sorted(set(subjects).difference(ids)):
-        nearest = difflib.get_close_matches(unknown[0], ids) or ids[:3]
-        raise StudyError(
-            f"The study has no subject {', '.join(unknown)}. Its ids include {', '.join(nearest)}."
-        )
+    require_subjects(subjects, [subject.id for subject in study])
     chosen = tuple(subject for subject in study if not subjects or subject.id in subjects)
     index, count = _parse_shard(shard or "0/1")
     return replace(study, subjects=chosen[index::count])

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from rvae_mri.boxes import bounding_box
 from rvae_mri.config import OutlierSettings, Settings, load_settings, override
 from rvae_mri.contrasts import CONTRASTS
+from rvae_mri.failure import reason
 from rvae_mri.files import digest
 from rvae_mri.prepare import Prepared, prepare, resolve_preparation
-from rvae_mri.prepare.lattice import bounding_box, crop, upright
+from rvae_mri.prepare.lattice import crop
 from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.progress import Progress, silent, stage
-from rvae_mri.resample import resample
+from rvae_mri.resample import resample, upright
 from rvae_mri.simulate.outliers import add_outliers
 from rvae_mri.study import (
     Source,
@@ -29,7 +31,7 @@ from rvae_mri.study import (
 )
 from rvae_mri.volume import Grid, Volume
 from rvae_mri.workflows.destination import EVERYTHING, claim, sweep
-from rvae_mri.workflows.outcome import Outcome, counted, reason
+from rvae_mri.workflows.outcome import Outcome, counted
 
 MANIFEST = "manifest.csv"
 LABELS = "outliers"

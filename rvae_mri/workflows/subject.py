@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
+from rvae_mri.failure import reason
 from rvae_mri.files import digest
 from rvae_mri.model_card import ModelCard
 from rvae_mri.prepare import Prepared, prepare, subject_key, to_template
@@ -16,7 +17,6 @@ from rvae_mri.study import Source, Subject, read_volume, write_volume
 from rvae_mri.volume import Volume
 from rvae_mri.workflows.destination import sweep
 from rvae_mri.workflows.options import Machine
-from rvae_mri.workflows.outcome import reason
 from rvae_mri.workflows.template import template_files, write_template_maps
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from rvae_mri.prepare import pipeline
 from rvae_mri.prepare.parallel import parallel_map
 
 
@@ -32,3 +33,29 @@ def test_an_error_is_raised_at_its_turn():
     assert next(results) == 1
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_an_unforeseen_error_fails_one_subject_alone(phantom, make_subject, settings_for, monkeypatch):
+    subjects = [make_subject(flair=phantom) for _ in range(3)]
+    find_brain = pipeline.find_brain
+
+    def faulty(subject, *scans):
+        if subject is subjects[1]:
+            raise IndexError("out of bounds")
+        return find_brain(subject, *scans)
+
+    monkeypatch.setattr(pipeline, "find_brain", faulty)
+    results = dict(
+        enumerate(r for _, r in pipeline.prepare_many(subjects, settings_for(subjects[0], 3), cache=None))
+    )
+
+    assert str(results.pop(1)) == "IndexError: out of bounds"
+    assert [result.subject for result in results.values()] == subjects[::2]
+
+
+def test_a_cache_that_cannot_be_written_is_no_subjects_fault(phantom, make_subject, settings_for, tmp_path):
+    subject = make_subject(flair=phantom)
+    (tmp_path / "cache").touch()
+
+    with pytest.raises(OSError, match="cache"):
+        list(pipeline.prepare_many([subject], settings_for(subject, 3), cache=tmp_path / "cache"))

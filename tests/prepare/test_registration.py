@@ -96,3 +96,20 @@ def test_template_transform_undoes_a_known_affine(make_subject, settings_for, wi
     assert result.grid.same_as(template.grid)
     assert result.header.get_value_label("sform_code") == "mni"
     assert np.corrcoef(result.data[::3].ravel(), template.data[::3].ravel())[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(
+    "kept", [lambda y, z: y + z / 5 > 38, lambda y, z: (z > 18) & (z < 44)], ids=["no back", "slab"]
+)
+def test_a_partly_covered_brain_is_not_stretched_over_the_template(make_subject, settings_for, kept):
+    template = load_template("t1")
+    coarse = Grid((66, 78, 63), template.affine @ np.diag([3, 3, 3, 1]))
+    distortion = random_motion(3, 40, 10) @ np.diag([0.9, 0.95, 0.9, 1])
+    scan = Volume(
+        resample(template, coarse) * kept(*np.indices(coarse.shape)[1:]), distortion @ coarse.affine
+    )
+    subject = make_subject(t1=scan)
+
+    transform = to_template(prepare(subject, settings_for(subject, 3)))
+
+    assert errors_mm(distortion @ transform.matrix, scan).mean() < 2

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics as sklearn
 
 from rvae_mri.errors import RvaeError, StudyError
-from rvae_mri.study import Source, read_volume, write_volume
+from rvae_mri.study import Source, read_lesion_mask, read_volume, write_volume
 from rvae_mri.volume import Volume
 from rvae_mri.workflows.evaluate import evaluate
 from rvae_mri.workflows.summary import write_summary
@@ -152,3 +152,14 @@ def test_the_wrong_folder_is_refused_and_left_alone(pair):
     with pytest.raises(RvaeError, match="has no result for any subject"):
         evaluate(pair.study, pair.root / "typo")
     assert not (pair.root / "typo").exists()
+
+
+def test_an_unforeseen_error_costs_one_subject_its_score(pair, monkeypatch):
+    def read(source, grid):
+        if source == pair.study["a"].lesion_mask:
+            raise MemoryError("too large")
+        return read_lesion_mask(source, grid)
+
+    monkeypatch.setattr("rvae_mri.workflows.evaluate.read_lesion_mask", read)
+    metrics = run(pair)
+    assert (metrics["failed"], list(metrics["subjects"])) == ({"a": "MemoryError: too large"}, ["b"])
