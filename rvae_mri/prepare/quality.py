@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.prepare.alignment import Alignment
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.prepared import Prepared
@@ -22,6 +23,8 @@ LEAST_OF_OTHERS = 0.85
 # A trait is unlike the cohort's beyond this many robust deviations, and never within the least difference.
 TRAIT_DEVIATIONS = 3.5
 LEAST_TRAIT_DIFFERENCE = 0.6
+# How much nearer to the cohort's the traits must come, in sum, for two contrasts to be taken as swapped.
+LEAST_SWAP_GAIN = 0.3
 
 Profile = dict[str, float]
 CohortProfile = dict[str, list[float]]
@@ -83,10 +86,31 @@ def cohort_profile(profiles: Sequence[Profile]) -> CohortProfile:
 
 
 def unlike_cohort(prepared: Prepared, cohort: CohortProfile) -> tuple[str, ...]:
-    """A flag if the contrasts do not look like the training cohort's, as when two files are swapped."""
+    """A flag if two contrasts would fit the training cohort better swapped, or else if a trait is far off.
+
+    The skew of FLAIR or DWI is never too far off, because a large lesion alone can turn it round.
+    """
     profile = contrast_profile(prepared)
-    odd = [name for name, (typical, allowed) in cohort.items() if abs(profile[name] - typical) > allowed]
+
+    def distance(swap: dict[str, str]) -> float:
+        return sum(abs(profile[_renamed(name, swap)] - typical) for name, (typical, _) in cohort.items())
+
+    swaps = [{one: other, other: one} for one, other in combinations(prepared.contrasts, 2)]
+    best = min(swaps, key=distance, default={})
+    if distance({}) - distance(best) > LEAST_SWAP_GAIN:
+        return (f"contrast unlike the training cohort ({' and '.join(best)} look swapped)",)
+    set_by_lesions = {name for name in prepared.contrasts if CONTRASTS[name].bright == 1}
+    odd = [
+        name
+        for name, (typical, allowed) in cohort.items()
+        if name not in set_by_lesions and abs(profile[name] - typical) > allowed
+    ]
     return (f"contrast unlike the training cohort ({', '.join(odd)})",) if odd else ()
+
+
+def _renamed(trait: str, swap: dict[str, str]) -> str:
+    names = [swap.get(name, name) for name in trait.split(" against ")]
+    return " against ".join(sorted(names, key=list(CONTRASTS).index))
 
 
 def _coverage_gaps(scans: Scans, missing: dict[str, float]) -> list[str]:

@@ -48,13 +48,32 @@ def test_sound_subjects_have_no_flags(subjects):
     assert [(*each.flags, *unlike_cohort(each, profile)) for each in subjects] == [()] * 4
 
 
-@pytest.mark.parametrize("order", [[0, 2, 1], [1, 0, 2], [2, 1, 0]])
-def test_swapped_contrasts_stand_out_even_among_the_training_subjects(subjects, order):
+@pytest.mark.parametrize(
+    ("order", "pair"), [([0, 2, 1], "t1 and t2"), ([1, 0, 2], "flair and t1"), ([2, 1, 0], "flair and t2")]
+)
+def test_swapped_contrasts_stand_out_even_among_the_training_subjects(subjects, order, pair):
     swapped = dataclasses.replace(subjects[0], images=subjects[0].images[order])
 
     (flag,) = unlike_cohort(swapped, saved_profile([swapped, *subjects[1:]]))
 
-    assert flag.startswith("contrast unlike the training cohort")
+    assert flag == f"contrast unlike the training cohort ({pair} look swapped)"
+
+
+def test_one_scan_given_twice_stands_out(subjects):
+    repeated = dataclasses.replace(subjects[0], images=subjects[0].images[[0, 1, 1]])
+
+    (flag,) = unlike_cohort(repeated, saved_profile(subjects))
+
+    assert "t1 against t2" in flag
+
+
+def test_a_large_lesion_is_not_another_contrast(subjects):
+    images, brain = subjects[0].images.copy(), subjects[0].brain
+    voxels = np.argwhere(brain)
+    images[0, *voxels[: len(voxels) // 12].T] = 2.2
+    images[2, *voxels[: len(voxels) // 12].T] = 1.8
+
+    assert unlike_cohort(dataclasses.replace(subjects[0], images=images), saved_profile(subjects)) == ()
 
 
 def test_real_gliomas_are_untouched_and_only_the_partial_one_is_flagged(real_data):
