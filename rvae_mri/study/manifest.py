@@ -74,7 +74,10 @@ def _table(path: Path) -> list[_Row]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise StudyError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+        raise StudyError(
+            f'{path} is not UTF-8 text. A workbook is not, nor is what Excel saves as plain "CSV" or as '
+            '"Unicode Text". Save it as "CSV UTF-8".'
+        ) from error
     except OSError as error:
         raise StudyError(f"{path} cannot be read: {error.strerror}.") from error
     for delimiter in ",;\t|":

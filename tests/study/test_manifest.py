@@ -49,10 +49,18 @@ def test_any_ordinary_way_of_saving_gives_the_same_study(load, way):
     assert load(SAVED[way]) == load(CLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(load, encoding):
-    with pytest.raises(StudyError, match="CSV UTF-8"):
-        load(CLEAN, encoding)
+@pytest.mark.parametrize(
+    ("kind", "delimiter", "encoding"),
+    [("CSV", ",", "cp1252"), ("CSV", ";", "mac-roman"), ("Unicode Text", "\t", "utf-16")],
+)
+def test_excels_other_encodings_are_named(load, kind, delimiter, encoding):
+    with pytest.raises(StudyError, match=f'not UTF-8.*"{kind}".*Save it as "CSV UTF-8"'):
+        load(CLEAN.replace(",", delimiter).replace("\n", "\r\n"), encoding)
+
+
+def test_excels_plain_csv_without_accents_gives_the_same_study(load):
+    text = CLEAN.replace("é", "e")
+    assert load(text.replace("\n", "\r\n"), "cp1252") == load(text)
 
 
 @pytest.mark.parametrize(
