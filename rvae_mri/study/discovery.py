@@ -13,10 +13,14 @@ from rvae_mri.study.grouping import Candidate, group_subjects
 from rvae_mri.study.subjects import Found, Subject, safe_id
 from rvae_mri.study.walk import list_images
 
+_VISIT = (
+    r"ses-(.+)|(?:session|visit|timepoint|tp)[-_ ]?\d+"
+    r"|baseline|follow[-_ ]?up[-_ ]?\d*|(?:pre|post)[-_ ]?op"
+)
+_ENDS_IN_VISIT = re.compile(rf"(.+?)[-_ ]({_VISIT})", re.IGNORECASE)
+# As a folder of its own, more is taken for a visit than at the end of an id, such as `ms_study1`.
 _SESSION = re.compile(
-    r"ses-(.+)|(?:session|visit|study|timepoint|time|tp)[-_ ]?\d+|baseline|follow[-_ ]?up[-_ ]?\d*"
-    r"|(?:19|20)\d\d-?[01]\d-?[0-3]\d",
-    re.IGNORECASE,
+    rf"{_VISIT}|(?:study|time)[-_ ]?\d+|v\d|post|(?:19|20)\d\d-?[01]\d-?[0-3]\d", re.IGNORECASE
 )
 _SITE = re.compile(r"(?:site|cent(?:er|re))(?![a-z]{2}).*", re.IGNORECASE)
 _BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-\d{5})-(\d{3})")
@@ -32,7 +36,7 @@ class Discovery:
 def discover(root: Path) -> Discovery:
     notes: list[str] = []
     groups = group_subjects(list_images(root, notes), root.name)
-    with_scans = {key for key, items in groups.items() if any(item.role in CONTRASTS for item in items)}
+    with_scans = _keys_with_scans(groups)
     everything = [item for items in groups.values() for item in items]
     has_perfusion = any(item.role == names.PERFUSION for item in everything)
     if not with_scans:
@@ -51,6 +55,12 @@ def discover(root: Path) -> Discovery:
     if any("_mrtbi_" in item.name for item in everything):
         notes.append("FITBIR names are matched as a best effort. Check the choices, and correct a manifest.")
     return Discovery(found, notes, has_perfusion)
+
+
+def _keys_with_scans(groups: dict[Key, list[Candidate]]) -> set[Key]:
+    """Beside raw scans, a pipeline's copies, such as FreeSurfer's `mri/T1.mgz`, make no subjects."""
+    scans = [(key, item) for key, items in groups.items() for item in items if item.role in CONTRASTS]
+    return {key for key, item in scans if "derivatives" not in item.folders} or {key for key, _ in scans}
 
 
 def _is_subject_without_scans(items: list[Candidate]) -> bool:
@@ -94,6 +104,8 @@ def _subject(key: Key, items: list[Candidate]) -> Found:
 def _person_and_session(key: Key) -> tuple[str, str]:
     if len(key) > 1 and (session := _SESSION.fullmatch(key[-1])):
         return "_".join(key[:-1]), session[1] or session[0]
+    if visit := _ENDS_IN_VISIT.fullmatch("_".join(key)):
+        return visit[1], visit[3] or visit[2]
     if visit := _BRATS_VISIT.fullmatch(key[-1]):
         return visit[1], visit[2]
     return "_".join(key), ""

@@ -50,6 +50,8 @@ def _find(path: Path) -> tuple[Path, Discovery]:
         return path.resolve(), discover(path.resolve())
     if IMAGE_SUFFIX.search(path.name):
         raise StudyError(f"{path} is one image. Give the folder that holds it, or a CSV manifest.")
+    if path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".7z")):
+        raise StudyError(f"{path} is an archive. Unpack it, and give the folder.")
     return path.parent.resolve(), Discovery(*read_manifest(path.parent.resolve() / path.name))
 
 

@@ -218,3 +218,39 @@ def test_inspecting_imports_nothing_heavy_and_writes_nothing(tmp_path, save, vox
     modules = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
     assert not {"torch", "SimpleITK", "scipy.sparse", "pandas"}.intersection(modules)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{a,b}_{ses-1,ses-2}/flair.nii",
+        "{a,b}_{visit1,visit2}_{flair,t1}.nii",
+        "{a,b}-{baseline,follow-up}/flair.nii",
+        "{a,b}/{V1,V2}/flair.nii",
+        "{a,b}/{preop,postop}/flair.nii",
+        "{a,b}/{pre,post}/flair.nii",
+    ],
+)
+def test_other_names_for_visits_keep_a_person_on_one_side_of_a_holdout(layout, pattern):
+    assert [subject.person for subject in load_study(layout(pattern))] == ["a", "a", "b", "b"]
+
+
+def test_ids_that_only_look_like_visits_are_different_people(layout):
+    study = load_study(layout("{ms_study1,ms_study2,case_20200101,case_20200102,V1,V2}/flair.nii"))
+    assert len({subject.person for subject in study}) == 6
+
+
+def test_a_pipelines_copies_make_no_subjects_of_their_own(layout):
+    study = load_study(
+        layout(
+            "sub-01/ses-1/anat/sub-01_ses-1_{FLAIR,T1w}.nii",
+            "derivatives/freesurfer/sub-01/mri/{T1,brainmask}.mgz",
+            "derivatives/fmriprep/sub-01/anat/sub-01_desc-preproc_T1w.nii",
+        )
+    )
+    assert ([subject.id for subject in study], study.contrasts) == (["sub-01_ses-1"], ("flair", "t1"))
+
+
+def test_an_archive_is_named_as_one(layout):
+    with pytest.raises(StudyError, match="Unpack it"):
+        load_study(layout("download.zip") / "download.zip")
