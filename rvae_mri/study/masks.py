@@ -19,6 +19,11 @@ def read_lesion_mask(source: Source, grid: Grid) -> tuple[Array, Array | None]:
     mask = read_volume(source)
     ignored = np.isin(np.rint(mask.data), source.ignore) if source.ignore else None
     lesion = mask.holding(mask.data > 0.5 if ignored is None else (mask.data > 0.5) & ~ignored)
+    if (lesion_ml := int(np.count_nonzero(lesion.data)) * lesion.grid.voxel_ml) >= _SURELY_BRAIN_ML:
+        raise SubjectError(
+            f"{source.path} marks {lesion_ml:.0f} ml, so it is a brain mask, a tissue map or a scan, and no "
+            "lesion mask. Name the lesion mask, or none, in a manifest."
+        )
     on_grid = resample(lesion, grid, nearest=True)
     if not on_grid.any() and _lies_outside(lesion, grid):
         raise SubjectError(

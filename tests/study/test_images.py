@@ -255,3 +255,10 @@ def test_an_empty_mask_is_fine_and_a_misplaced_one_is_not(save, voxels, affine):
     assert not read_lesion_mask(Source(save("empty.nii", 0 * voxels)), grid)[0].any()
     with pytest.raises(SubjectError, match="outside the scan"):
         read_lesion_mask(Source(save("seg.nii", voxels)), grid)
+
+
+def test_a_tissue_map_is_not_scored_as_a_lesion(save):
+    tissues = np.random.default_rng(0).integers(1, 4, (10, 10, 10)).astype(np.uint8)
+    source = Source(save("T1_seg.nii", tissues, np.diag([11, 11, 11, 1])))
+    with pytest.raises(SubjectError, match=r"T1_seg.nii marks 1331 ml"):
+        read_lesion_mask(source, read_grid(source))
