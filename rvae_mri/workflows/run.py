@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rvae_mri.errors import ModelError
+from rvae_mri.errors import ModelError, SettingsError
 from rvae_mri.model_card import ModelCard
 from rvae_mri.progress import Progress, silent
 from rvae_mri.results import ResultFolder
@@ -46,6 +46,7 @@ def run(
         return Outcome()
     claim_results(folder.root, cohort)
     with exclusive(folder.root, "run"):
+        _require_same_cohort(folder, cohort, chosen)
         sweep(folder.root)
         sweep(folder.root / CACHE)
         # The earlier results stay on show until training ends, but not those of scans that have changed.
@@ -57,6 +58,19 @@ def run(
         detected = detect_into(job, cohort, chosen, model, progress)
         _remove_others(folder, cohort, job.card)
         return conclude(cohort, folder, detected, machine.workers, progress)
+
+
+def _require_same_cohort(folder: ResultFolder, study: Study, chosen: Study) -> None:
+    """A run replaces the model and every result, which a few subjects or a new study must not do."""
+    records = filter(None, map(folder.read_record, folder.subjects()))
+    finished = {record.subject for record in records if record.status == "ok"}
+    in_study = finished.intersection(subject.id for subject in study)
+    if lost := sorted(in_study.difference(subject.id for subject in chosen) if in_study else finished):
+        raise SettingsError(
+            f"This run would replace the model in {folder.root} and delete the results of "
+            f"{', '.join(lost[:3])}{' and more' if lost[3:] else ''}. Choose a new folder, "
+            f"or add to this one with `detect --model {folder.root / 'model'}`."
+        )
 
 
 def _earlier_model(model: Path, study: Study) -> ModelCard | None:

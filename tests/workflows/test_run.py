@@ -60,10 +60,20 @@ def test_metrics_do_not_outlive_the_masks(finished, study, out):
 
 def test_a_changed_setting_leaves_nothing_of_the_earlier_model(finished, study, out):
     shutil.copytree(finished / "out", out)
-    cli("run", study, out, *TINY_OPTIONS, "--seed", 1, "--subjects", "a,b")
+    shutil.rmtree(study / "c")
+    cli("run", study, out, *TINY_OPTIONS, "--seed", 1)
     assert statuses(out) == {"a": "ok", "b": "ok"}
     assert not (out / "subjects/c").exists()
     assert not np.array_equal(read_map(out, "a", "heatmap"), read_map(finished / "out", "a", "heatmap"))
+
+
+def test_a_few_subjects_or_another_study_never_wipe_a_finished_run(finished, study, out):
+    before = contents(shutil.copytree(finished / "out", out))
+    assert "results of a, c" in cli("run", study, out, *TINY_OPTIONS, "--subjects", "b", status=2)
+    for name in "abc":
+        (study / name).rename(study / f"new_{name}")
+    assert "results of a, b, c" in cli("run", study, out, *TINY_OPTIONS, status=2)
+    assert contents(out) == before
 
 
 def test_a_truncated_scan_fails_alone(study, out):
