@@ -21,6 +21,8 @@ def inspect(
 
 def _export(study: Study, csv: Path) -> None:
     """A manifest is there to be edited, so one that differs is never replaced."""
+    if csv.is_dir():
+        raise SettingsError(f"{csv} is a folder. Name a file, such as {csv / 'manifest.csv'}.")
     with atomic(csv) as fresh:
         write_manifest(study, fresh)
         if csv.exists() and not filecmp.cmp(fresh, csv, shallow=False):

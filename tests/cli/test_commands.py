@@ -106,6 +106,10 @@ def test_inspect_does_not_overwrite_an_edited_manifest(study):
     assert manifest.read_bytes() == edited
 
 
+def test_inspect_never_advises_deleting_a_folder(study):
+    assert "is a folder. Name a file" in cli("inspect", study, "--csv", study, status=2)
+
+
 def test_names_that_the_terminal_cannot_show_are_spelled_out(study):
     (study / "a").rename(study / "é\x1b[2J")
     words = [sys.executable, "-m", "rvae_mri", "inspect", study]
