@@ -101,3 +101,13 @@ def test_a_folder_that_is_not_ours_is_refused(tmp_path):
     with pytest.raises(RvaeError, match="Give the output folder"):
         write_summary(tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("widths", "filtered"), [([1, 1, 1], False), ([3, 3, 1], True)])
+def test_the_methods_claim_a_filter_only_if_there_was_one(bench, widths, filtered):
+    run = bench.folder.read_run()
+    settings = run.settings | {"scoring": {"median_voxels": widths}}
+    bench.folder.write_run(run.model_copy(update={"settings": settings}))
+    bench.add("a")
+    write_summary(bench.folder.root)
+    assert ("and was median-filtered" in bench.folder.report_file.read_text()) == filtered
