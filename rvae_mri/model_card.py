@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rvae_mri.config import Settings
-from rvae_mri.errors import ModelError
+from rvae_mri.errors import ModelError, SettingsError
 from rvae_mri.files import digest, write_text
 
 FORMAT_VERSION = 1
@@ -61,6 +61,14 @@ class ModelCard(BaseModel):
     def fingerprint(self) -> str:
         """Changes whenever the heatmaps could."""
         return digest(self.weights_sha256, self.settings.model_dump(mode="json"))
+
+    def cut(self, threshold: float | None) -> float:
+        """The threshold to use: the one asked for, or else the model's own."""
+        if threshold is not None and self.settings.has_head and not 0 <= threshold < 1:
+            raise SettingsError(
+                f"This model's heatmap runs from 0 to 1, so it cannot be cut at {threshold:g}."
+            )
+        return self.threshold if threshold is None else threshold
 
     def write(self, folder: Path) -> None:
         write_text(folder / CARD_NAME, self.model_dump_json(indent=1))

@@ -131,14 +131,17 @@ class Settings(Section):
     scoring: ScoringSettings = ScoringSettings()
     holdout: float = Field(0.0, ge=0, lt=1, description="Share of the people kept out of training.")
 
+    @property
+    def has_head(self) -> bool:
+        """Whether the network gives lesion probabilities, and so a heatmap from 0 to 1."""
+        return self.network.kind == "multiscale" and self.lesions.head_weight > 0
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         size = self.preparation.field_of_view
         if self.network.kind == "larsen":
             if size == "brain" or size % 8:
                 raise ValueError("the larsen network needs preparation.field_of_view, a multiple of 8")
-            if self.training.batch_size < 2:
-                raise ValueError("the larsen network's batch norm needs a training.batch_size of 2 or more")
             if self.scoring.planes not in ("auto", ("axial",)):
                 raise ValueError("the larsen network takes axial slices only")
         return self

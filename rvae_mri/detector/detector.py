@@ -97,7 +97,7 @@ class Detector:
             healthy, heat = self._on_device(prepared)
         with stage("filtering"):
             scores = prepared.to_input(heat)
-            lesion = scores.data > (self.threshold if threshold is None else threshold)
+            lesion = scores.data > self.card.cut(threshold)
             volumes = {
                 "heatmap": scores,
                 "mask": scores.holding((lesion & prepared.region.data).view(np.uint8)),

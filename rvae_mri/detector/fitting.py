@@ -1,7 +1,7 @@
 """From a study to a detector: check, measure the cohort, write the plan down, then train."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ def train(
     record = _record(roster, chosen, [subject.id for subject in held_out], notes, start_from)
     if previous and previous.training.key == record.key:
         log.info("The model is current, so it is not trained again.")
-        return previous
+        return _with_failures(previous, record.failed)
     for note in notes:
         log.info("%s", note)
     with distributed.process_group(), stage("training"):
@@ -93,13 +93,26 @@ def _record(
         "keys": roster.keys,
         "people": sorted({subject.person for subject in roster.subjects}),
         "held_out": held_out,
-        "failed": roster.failed,
         "started_from": start_from.fingerprint if start_from else None,
     }
     key = digest(version("rvae-mri"), settings.model_dump(mode="json"), facts)
     return TrainingRecord(
-        key=key, steps=(), losses=(), notes=tuple(notes), profile=cohort_profile(roster.profiles), **facts
+        key=key,
+        failed=roster.failed,
+        steps=(),
+        losses=(),
+        notes=tuple(notes),
+        profile=cohort_profile(roster.profiles),
+        **facts,
     )
+
+
+def _with_failures(detector: Detector, failed: dict[str, str]) -> Detector:
+    """Subjects that fail do not shape the weights, so only the record of them needs to follow the study."""
+    if detector.training.failed == failed:
+        return detector
+    record = detector.training.model_copy(update={"failed": failed})
+    return replace(detector, card=detector.card.model_copy(update={"training": record}))
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ def build_predictor(settings: Settings, device: torch.device) -> Predictor:
         if shape.kind == "larsen":
             side = int(settings.preparation.field_of_view)
             network = Larsen(channels, channels * parameters, side, shape.width, shape.latent, shape.hidden)
-            slices, stride, has_head = 1, 1, False
+            slices, stride = 1, 1
         else:
             network = Multiscale(channels, CONTEXT_SLICES, parameters, shape.width, shape.latent)
-            slices, stride, has_head = CONTEXT_SLICES, STRIDE, settings.lesions.head_weight > 0
+            slices, stride = CONTEXT_SLICES, STRIDE
     network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return Predictor(network, likelihood, slices, stride, has_head, settings.training.precision)
+    return Predictor(network, likelihood, slices, stride, settings.has_head, settings.training.precision)

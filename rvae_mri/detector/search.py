@@ -34,7 +34,7 @@ def _probe(task: CohortTask) -> Probe:
     generator = Generator(task.device).manual_seed(seed)
     seen, *others = map(torch.cat, zip(*(task.draw(generator) for _ in range(PROBE_BATCHES)), strict=True))
     if isinstance(network, VectorVae):
-        return probe(network, task.objective, seen, seed)
+        return probe(network, task.objective, seen, seed, others[0])
     original, likelihood = others[0], task.objective.likelihood
     parameters = torch.cat([network(batch).parameters for batch in seen.chunk(PROBE_BATCHES)])
     healthy = others[-1]

@@ -91,8 +91,9 @@ class SliceTask(CohortTask):
     def draw(self, generator: Generator) -> Batch:
         side = int(self.settings.preparation.field_of_view)
         patches = self.pool.draw(self.settings.training.batch_size, (1, side, side), generator, mirror=False)
-        return (patches[:, : self.contrasts, 0].contiguous(memory_format=torch.channels_last),)
+        slices, brain = patches[:, :-1, 0], patches[:, -1]
+        return slices.contiguous(memory_format=torch.channels_last), brain
 
     def loss(self, batch: Batch, generator: Generator) -> Tensor:
-        (slices,) = batch
-        return self.objective(self.predictor.network(slices, generator), slices).mean()
+        slices, brain = batch
+        return self.objective(self.predictor.network(slices, generator), slices, brain).mean()

@@ -65,7 +65,9 @@ class Roster:
         fresh = prepare_many(absent, self._settings, cache=self._cache, workers=self._workers)
         for index in members:
             result = kept.pop(index) if index in kept else next(fresh)[1]
-            if isinstance(result, SubjectError) or result.key != self.keys[index]:
+            if isinstance(result, SubjectError):
+                raise StudyError(f"{self.subjects[index].id} could not be read again in training: {result}")
+            if result.key != self.keys[index]:
                 raise StudyError(
                     f"The scans of {self.subjects[index].id} changed during training. Run again."
                 )

@@ -1,5 +1,6 @@
 """One optimiser step: bf16, channels-last, fused AdamW, and on a GPU a CUDA graph with no host sync."""
 
+import warnings
 from collections.abc import Callable
 from typing import Protocol
 
@@ -93,6 +94,8 @@ class _Captured:
 
     def _warm_up(self) -> None:
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        tuning = torch.backends.cudnn.flags(enabled=True, benchmark=True)
+        with torch.cuda.stream(self._stream), tuning, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*running without CUDA graph capture")
             self._function()
         torch.cuda.current_stream().wait_stream(self._stream)

@@ -71,7 +71,7 @@ def _holds_results(folder: ResultFolder) -> bool:
 
 def make_job(study: Path, out: Path, card: ModelCard, outputs: Outputs, machine: Machine) -> Job:
     atlas, atlas_key = load_atlas(outputs)
-    threshold = card.threshold if outputs.threshold is None else outputs.threshold
+    threshold = card.cut(outputs.threshold)
     origin = digest(str(study.expanduser().resolve()))
     return Job(ResultFolder(out), card, machine, origin, threshold, outputs.space == "mni", atlas, atlas_key)
 

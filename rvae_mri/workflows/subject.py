@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from rvae_mri.failure import reason
@@ -145,7 +146,7 @@ def _with_lesions(
 
 def _key(subject: Subject, scans: str) -> str:
     """The notes say which files were chosen and why, and the record repeats them."""
-    return digest(scans, subject.notes)
+    return digest(scans, subject.notes, version("rvae-mri"))
 
 
 def _described(job: Job, subject: Subject) -> dict[str, Any]:

@@ -42,6 +42,18 @@ def test_a_model_is_reused_only_while_it_is_current(detector, quickly, study):
     assert quickly(study[:3], previous=detector).fingerprint != detector.fingerprint
 
 
+def test_a_subject_that_fails_is_recorded_and_changes_no_weight(detector, quickly, study):
+    broken = replace(study[0], id="5", person="5", problems=("No T2.",))
+    again = quickly(replace(study, subjects=(*study, broken)), previous=detector)
+    assert again.predictor is detector.predictor
+    assert (again.training.failed, detector.training.failed) == ({"5": "No T2."}, {})
+
+
+def test_a_threshold_beyond_the_heatmap_is_refused(detector, study):
+    with pytest.raises(SettingsError, match="from 0 to 1"):
+        detector.detect(study[0], threshold=50)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
