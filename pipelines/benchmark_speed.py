@@ -1,4 +1,4 @@
-"""Time the training step and every command, each beside its reference. See docs/benchmarks.md."""
+"""Time the training step and every command, each beside its reference. See docs/speed.md."""
 
 import argparse
 import json

@@ -29,7 +29,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "beta-vae": ("cpu", PLAIN | {"beta": 0.5}),
     "student-t-vae": ("cpu", PLAIN | {"likelihood": "student_t"}),
     "monai-autoencoder": ("cpu", PLAIN),
-    "true-masks": ("cpu", {"simulated_fraction": 0}),
+    "true-masks": ("cpu", {}),
     "no-weights": ("cpu", {"outlier_weights": False}),
     "beta-weights": ("cpu", {"outlier_weights": False, "beta": 0.5}),
     "no-simulation": ("cpu", {"simulated_fraction": 0}),

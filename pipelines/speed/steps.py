@@ -16,6 +16,7 @@ from pipelines.speed.bench import Bench, Row
 from rvae_mri.config import Settings, load_settings, override
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.plan import derive
+from rvae_mri.memory import reusing_memory
 from rvae_mri.model.precision import autocast
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.study import load_study
@@ -44,7 +45,7 @@ class Trial:
     @classmethod
     def of(cls, bench: Bench, preset: str, changes: Mapping[str, Any], steps: int) -> "Trial":
         device, study = resolve_device(bench.device), load_study(bench.study("1mm", 2))
-        warm_up = EAGER_CALLS + 2 if device.type == "cuda" else 1
+        warm_up = EAGER_CALLS + 2 if device.type == "cuda" else 2
         settings = load_settings(preset, {**changes, "training.steps": warm_up + steps})
         settings = settings.model_copy(
             update={"preparation": resolve_preparation(study, settings.preparation)}
@@ -70,12 +71,19 @@ class Trial:
             losses[at] = take_step(learning_rate(self.settings.training, at))
         return self.steps * self.settings.training.batch_size / (_now(self.device) - start), losses.tolist()
 
+    @reusing_memory()
+    def run_tuned(self, task: CohortTask) -> tuple[float, list[float]]:
+        """As `training.loop.fit` does."""
+        step = Step(task.predictor.network, task, task.settings.training, task.device)
+        step.generator.manual_seed(task.settings.training.seed)
+        return self.run(step)
+
 
 def compare_plain(trial: Trial) -> Iterator[Row]:
     """Both loops get the same weights, batches and simulation. Another seed shows what noise is."""
     plain, plain_losses = trial.run(_plain(trial.task()))
-    tuned, losses = trial.run(_tuned(trial.task()))
-    _, other_losses = trial.run(_tuned(trial.task(seed=1)))
+    tuned, losses = trial.run_tuned(trial.task())
+    _, other_losses = trial.run_tuned(trial.task(seed=1))
     task = trial.task()
     generator = torch.Generator(trial.device)
     flop = _flop(lambda: task.loss(task.draw(generator), generator)) / trial.settings.training.batch_size
@@ -99,19 +107,13 @@ def compare_monai(trial: Trial) -> Iterator[Row]:
     task = trial.task()
     slices = torch.cat([images.movedim(3, 0).float().cpu() for images, _ in task.scans()]).contiguous()
     sample = slices[:2].to(trial.device)
-    ours = _size(task.predictor.network, sample) | {"slices/s": trial.run(_tuned(task))[0]}
+    ours = _size(task.predictor.network, sample) | {"slices/s": trial.run_tuned(task)[0]}
     del task
     network = _monai_network(trial.settings, slices.shape[1:]).to(trial.device)
     theirs = _size(network, sample) | {"slices/s": trial.run(_monai(network, slices, trial))[0]}
     for name, row in (("MONAI", theirs), ("rvae-mri", ours)):
         case = {"step": name, "batch": trial.settings.training.batch_size}
         yield case | row | {"× MONAI": row["slices/s"] / theirs["slices/s"]}
-
-
-def _tuned(task: CohortTask) -> TakeStep:
-    step = Step(task.predictor.network, task, task.settings.training, task.device)
-    step.generator.manual_seed(task.settings.training.seed)
-    return step
 
 
 def _plain(task: CohortTask) -> TakeStep:

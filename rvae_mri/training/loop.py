@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rvae_mri.config import TrainingSettings
 from rvae_mri.errors import TrainingError
+from rvae_mri.memory import reusing_memory
 from rvae_mri.progress import Progress, log, silent
 from rvae_mri.training import distributed
 from rvae_mri.training.averaging import WeightAverage
@@ -32,6 +33,7 @@ class History:
         return History([self.steps[s[-1]] for s in spans], [float(losses[s].mean()) for s in spans])
 
 
+@reusing_memory()
 def fit(
     network: nn.Module,
     task: Task,

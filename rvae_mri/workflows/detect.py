@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rvae_mri.errors import RvaeError
 from rvae_mri.files import digest
+from rvae_mri.memory import reusing_memory
 from rvae_mri.model_card import ModelCard
 from rvae_mri.prepare.parallel import default_workers, parallel_map
 from rvae_mri.progress import Progress, log, silent, stage
@@ -98,7 +99,7 @@ def detect_into(job: Job, study: Study, chosen: Study, model: Path, progress: Pr
         log.info("Up to date already: %d of %d subjects.", needs[Need.NOTHING], len(plans))
     if needs[Need.CUT]:
         log.info("Heatmaps to cut again, without running the network: %d.", needs[Need.CUT])
-    with _cores_shared(job.machine.workers) if detector else nullcontext():
+    with reusing_memory(), _cores_shared(job.machine.workers) if detector else nullcontext():
         records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
         return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
 
