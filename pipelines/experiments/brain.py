@@ -30,7 +30,7 @@ from rvae_mri.study import Study, load_study, read_lesion_mask
 
 AXIAL = (2,)
 SHOWN = 6
-PAPER_SIDE, PAPER_SUBJECTS = 128, 119
+PAPER_SIDE, SHORT_SIDE, PAPER_SUBJECTS = 128, 48, 119
 HEADLINE = ("vae", "rvae_voxel")
 DATASETS: dict[str, dict[str, Any]] = {
     "blobs": {"outliers.kinds": ["blobs"], "holdout": 0.1},
@@ -53,7 +53,7 @@ def brain(run: Run) -> None:
         cohort, cache = Path(folder, "cohort"), Path(folder, "cache")
         spacing_mm = run.pick(quick=4.0, short=3.0, full=1.5)
         write_cohort(cohort, subjects=PAPER_SUBJECTS, spacing_mm=spacing_mm, lesions="none")
-        for dataset in ["blobs"] if run.quick else DATASETS:
+        for dataset in ["blobs", "dropouts"] if run.quick else DATASETS:
             study = load_study(run.path("glioma") if dataset == "glioma" else cohort)
             # The short protocol spends its further seeds on the headline comparison.
             for seed in run.seeds if dataset == "blobs" or run.length == "full" else run.seeds[:1]:
@@ -64,7 +64,8 @@ def _compare(run: Run, dataset: str, study: Study, seed: int, cache: Path) -> No
     settings = _settings(run, dataset, seed)
     models, fraction = _models(settings), settings.outliers.fraction if settings.outliers.kinds else 0.0
     curves, pictures = {}, {}
-    for name in HEADLINE if seed and run.length == "short" else models:
+    headline_only = run.pick(quick=dataset == "blobs", short=seed > 0, full=False)
+    for name in HEADLINE if headline_only else models:
         detector = train(study, override(settings, models[name]), device=run.device, cache=cache)
         scans, objective = _held_out_scans(study, detector, cache), detector.settings.objective
         healthy = detector.predictor(scans.images.to(detector.device), AXIAL).healthy.cpu()
@@ -90,11 +91,11 @@ def _settings(run: Run, dataset: str, seed: int) -> Settings:
     settings = load_settings("paper", DATASETS[dataset] | {"seed": seed})
     if run.length == "full":
         return settings
-    side, steps = (32, 2000) if run.quick else (48, 3000 if dataset == "blobs" else 1000)
-    shrink = side / PAPER_SIDE
+    for_blobs, for_others = (2000, 500) if run.quick else (3000, 1000)  # a VAE is slow to learn blobs
+    steps, shrink = for_blobs if dataset == "blobs" else for_others, SHORT_SIDE / PAPER_SIDE
     narrowed = {"network.width": 8, "hidden": 256, "steps": steps, "batch_size": 16, "learning_rate": 3e-3}
     coarser = {
-        "field_of_view": side,
+        "field_of_view": SHORT_SIDE,
         "spacing_mm": (1.5 / shrink, 1.5 / shrink, 1.5),
         "median_voxels": (3, 3, 1),
         "kl_weight": shrink**2,  # as the data term shrinks

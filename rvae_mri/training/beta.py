@@ -2,7 +2,8 @@
 
 The paper looks at two sets of pictures for each β: reconstructions of noise, and generated samples. With too
 small a β they differ, because the model encodes whatever it is shown. With too large a β they are all the
-same picture. Here both are measured, and the β with the best product of resemblance and variety is taken.
+same picture. Here both are measured. Noise is rejected a little sooner than real outliers are, so a third
+measure stands in for the error ratio of the paper's figure 4. The β with the best product is taken.
 """
 
 import math
@@ -22,7 +23,8 @@ from rvae_mri.progress import log
 PROBE_SAMPLES = 512
 PROBE_BATCH = 64
 LADDER = (1 / 4, 1 / 2, 1, 2, 4, 8)  # in units of `Probe.unit`
-COLLAPSED = 0.5  # of the most variety seen; no larger β can win after that
+COLLAPSED = 0.5  # of the most variety seen
+TAIL = 0.95
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Probe:
     generated: Tensor
     unit: float
     """The β at which the weights p^β of the training data begin to differ by a factor of e."""
+    separation: float = 1.0
+    """The training samples' reconstruction error at the 95th percentile, over that at the median."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Trial:
     """Energy distance between the reconstructions of noise and the generated samples."""
     variety: float
     """Variance of the generated samples, per element."""
+    separation: float
 
 
 @dataclass(frozen=True)
@@ -65,11 +70,15 @@ def probe(
     data, likelihood = samples[chosen].float(), objective.likelihood
     inside = torch.ones_like(data).bool() if region is None else region[chosen].bool().expand_as(data)
     noise = (_noise_like(data[inside], data.shape, generator) * inside).split(PROBE_BATCH)
-    densities = [likelihood.log_density(network(x, generator).parameters, x) for x in data.split(PROBE_BATCH)]
+    batches = data.split(PROBE_BATCH)
+    densities = [likelihood.log_density(network(x, generator).parameters, x) for x in batches]
+    residuals = data - torch.cat([likelihood.mean(network(x).parameters) for x in batches])
+    errors = sum_elements(residuals.square(), inside) / sum_elements(inside).clamp(min=1)
     return Probe(
         from_noise=torch.cat([likelihood.mean(network(x, generator).parameters) for x in noise]) * inside,
         generated=torch.cat([generate(network, likelihood, len(x), generator) for x in noise]) * inside,
         unit=beta_unit(torch.cat(densities), objective, inside),
+        separation=float(errors.quantile(TAIL) / errors.median().clamp(min=1e-12)),
     )
 
 
@@ -92,7 +101,8 @@ def choose_beta(train: Callable[[float], Probe], candidates: Sequence[float] = (
     """Search for β, where `train(beta)` trains a short model from the same seed and probes it.
 
     Without `candidates`, β doubles from a start that the plain VAE sets until the samples lose their
-    variety, and the best step is then refined: about eight models in all.
+    variety: about seven models in all. The best step is refined downwards only, because too small a β
+    costs a little and too large a one costs everything.
     """
     plain = train(0.0)
     trials = [measure(0.0, plain)]
@@ -100,9 +110,7 @@ def choose_beta(train: Callable[[float], Probe], candidates: Sequence[float] = (
         trials += [measure(beta, train(beta)) for beta in candidates if beta > 0]
     else:
         _climb(train, trials, [step * plain.unit for step in LADDER])
-        best = _best(trials)
-        _climb(train, trials, [best / math.sqrt(2)])
-        _climb(train, trials, [best * math.sqrt(2)])
+        _climb(train, trials, [_best(trials) / math.sqrt(2)])
     search = BetaSearch(_best(trials), tuple(sorted(trials, key=lambda trial: trial.beta)))
     log.info("Chose beta = %g from %s.", search.beta, ", ".join(f"{t.beta:g}" for t in search.trials))
     return search
@@ -114,7 +122,7 @@ def measure(beta: float, seen: Probe) -> Trial:
     noise, generated = noise - centre, generated - centre
     within = torch.cdist(noise, noise).mean() + torch.cdist(generated, generated).mean()
     gap = 2 * torch.cdist(noise, generated).mean() - within
-    return Trial(beta, max(float(gap), 0.0), float(generated.var(0).mean()))
+    return Trial(beta, max(float(gap), 0.0), float(generated.var(0).mean()), seen.separation)
 
 
 def _climb(train: Callable[[float], Probe], trials: list[Trial], rising: Sequence[float]) -> None:
@@ -133,4 +141,6 @@ def _climb(train: Callable[[float], Probe], trials: list[Trial], rising: Sequenc
 
 def _best(trials: Sequence[Trial]) -> float:
     widest = max(trial.gap for trial in trials)
-    return max(trials, key=lambda trial: (widest - trial.gap) * trial.variety).beta
+    return max(
+        trials, key=lambda trial: (widest - trial.gap) * math.sqrt(trial.variety) * trial.separation
+    ).beta

@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -28,6 +28,12 @@ def test_given_candidates_are_all_tried_and_recorded():
     assert [trial["beta"] for trial in record["trials"]] == [0, 0.1, 2.1, 9]
 
 
+def test_of_two_like_models_the_one_that_sets_its_worst_samples_apart_wins():
+    assert (
+        choose_beta(lambda beta: replace(imitation(beta), separation=1 + (beta == 2.5)), [2, 2.5]).beta == 2.5
+    )
+
+
 def failing_above(limit):
     def train(beta):
         if beta > limit:
@@ -38,7 +44,7 @@ def failing_above(limit):
 
 
 def test_a_beta_that_cannot_be_trained_ends_the_climb():
-    assert choose_beta(failing_above(1.5)).beta == 1.4
+    assert choose_beta(failing_above(1.5)).beta == 1
 
 
 def test_a_search_with_no_robust_model_fails():
