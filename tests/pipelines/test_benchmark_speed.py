@@ -21,7 +21,7 @@ def rows(tmp_path, line):
 
 def test_the_plain_and_the_tuned_loop_learn_alike(tmp_path):
     (row,) = rows(tmp_path, f"step {SMALL_PAPER}")
-    assert len(row["losses"]["plain"]) == 3
+    assert len(row["losses"]["plain"]) == 4
     assert row["losses"]["tuned"] == pytest.approx(row["losses"]["plain"], rel=0.02)
 
 
