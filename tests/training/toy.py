@@ -68,3 +68,5 @@ if __name__ == "__main__":
             "gradient": gradient(JOINED.chunk(2)[distributed.rank()]),
         }
         torch.save(result, folder / f"{distributed.rank()}.pt")
+    threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+    assert not [name for name in threads if "gloo" in name], "the process group outlived its block"
