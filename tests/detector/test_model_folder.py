@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from rvae_mri import Detector
 from rvae_mri.errors import ModelError
@@ -33,6 +35,15 @@ def test_saving_over_a_model_leaves_only_the_new_one(folder, quickly):
     other.save(folder)
     assert Detector.load(folder, "cpu").fingerprint == other.fingerprint
     assert len(list(folder.iterdir())) == 3
+
+
+def test_a_model_of_format_1_opens_and_predicts_what_it_did(study):
+    released = Detector.load(Path(__file__).with_name("format_1"), "cpu")
+    images = 1 + 0.5 * torch.arange(3 * 8 * 9 * 10.0).sin().view(3, 8, 9, 10)
+    healthy, lesion = released.predictor(images, [0, 1, 2])
+    assert healthy[:, 4, 4, 4].tolist() == pytest.approx([0.95806, 1.10761, 1.06474], abs=1e-4)
+    assert (lesion[4, 4, 4].item(), released.threshold) == pytest.approx((0.06529, 0.3), abs=1e-4)
+    assert released.detect(study[0]).heatmap.get_fdata().any()
 
 
 def weights(folder):
