@@ -1,5 +1,6 @@
 """From a study to a detector: check, measure the cohort, write the plan down, then train."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
@@ -69,6 +70,9 @@ def train(
     roster = Roster(subjects, scans, cache=Path(cache) if cache else None, workers=workers, progress=progress)
     chosen, notes = plan.derive(chosen.model_copy(update={"preparation": scans}), roster)
     record = _record(roster, chosen, [subject.id for subject in held_out], notes, start_from)
+    # Model folders get passed around, so they name files from the study's folder on.
+    failed = {name: cause.replace(f"{study.root}{os.sep}", "") for name, cause in roster.failed.items()}
+    record = record.model_copy(update={"failed": failed})
     if previous and previous.training.key == record.key:
         log.info("The model is current, so it is not trained again.")
         return _with_failures(previous, record.failed)
@@ -98,7 +102,7 @@ def _record(
     key = digest(version("rvae-mri"), settings.model_dump(mode="json"), facts)
     return TrainingRecord(
         key=key,
-        failed=roster.failed,
+        failed={},
         steps=(),
         losses=(),
         notes=tuple(notes),

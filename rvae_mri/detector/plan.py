@@ -41,10 +41,13 @@ def starting_settings(
 def fine_tuning_settings(
     source: Settings | str | Path | None, overrides: Mapping[str, Any], start: Settings, device: torch.device
 ) -> Settings:
-    """The starting model's settings on a shorter schedule, unless others are given that fit its weights."""
+    """The starting model's settings on a shorter schedule, unless others are given that fit its weights.
+
+    The median filter is derived again, since the new cohort's lesions may be of another size.
+    """
     if source is None:
         steps = math.ceil(int(start.training.steps) * FINE_TUNING_SHARE)
-        source = override(start, {"training.steps": steps, "holdout": 0})
+        source = override(start, {"training.steps": steps, "holdout": 0, "median_voxels": "auto"})
     settings = starting_settings(source, overrides, device)
     if not settings.preparation.contrasts:
         settings = override(settings, {"contrasts": start.preparation.contrasts})

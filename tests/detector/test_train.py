@@ -43,10 +43,10 @@ def test_a_model_is_reused_only_while_it_is_current(detector, quickly, study):
 
 
 def test_a_subject_that_fails_is_recorded_and_changes_no_weight(detector, quickly, study):
-    broken = replace(study[0], id="5", person="5", problems=("No T2.",))
+    broken = replace(study[0], id="5", person="5", problems=(f"{study.root / '5'} has no T2.",))
     again = quickly(replace(study, subjects=(*study, broken)), previous=detector)
     assert again.predictor is detector.predictor
-    assert (again.training.failed, detector.training.failed) == ({"5": "No T2."}, {})
+    assert (again.training.failed, detector.training.failed) == ({"5": "5 has no T2."}, {})
 
 
 def test_a_threshold_beyond_the_heatmap_is_refused(detector, study):
@@ -106,6 +106,7 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(detector, study):
     torch.testing.assert_close(detector.predictor.network.state_dict(), before, rtol=0, atol=0)
     for name, value in tuned.predictor.network.named_parameters():
         assert (value - before[name]).abs().max() < 0.01
+    assert any("median_voxels" in note for note in tuned.training.notes)
     assert tuned.training.started_from == detector.fingerprint != tuned.fingerprint
     with pytest.raises(SettingsError, match="contrasts is"):
         rvae_mri.train(study, start_from=detector, overrides={"contrasts": "flair"}, device="cpu")
