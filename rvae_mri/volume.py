@@ -27,6 +27,10 @@ class Grid:
     def same_as(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.array_equal(self.affine, other.affine)
 
+    def close_to(self, other: "Grid") -> bool:
+        """The same but for the rounding of a header."""
+        return self.shape == other.shape and bool(np.abs(self.affine - other.affine).max() < 1e-3)
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:

@@ -17,7 +17,6 @@ from rvae_mri.scoring.prediction import Predictor
 from rvae_mri.study import read_lesion_mask
 from rvae_mri.training.devices import seeded
 from rvae_mri.training.lesion_task import LesionTask
-from rvae_mri.training.loop import fit
 from rvae_mri.training.roster import Roster
 
 PLAIN = {"outlier_weights": False, "simulated_fraction": 0, "head_weight": 0}
@@ -89,14 +88,7 @@ def trained(study: Study, method: str, changes: dict[str, Any], device: str, cac
             network = MonaiAutoencoder(len(settings.preparation.contrasts), predictor.slices)
         predictor = replace(predictor, network=network.to(sketch.device))
     task = (Supervised if method == "true-masks" else LesionTask)(predictor, roster, settings, sketch.device)
-    fit(
-        predictor.network,
-        task,
-        settings.training,
-        device=sketch.device,
-        rounds=task.rounds,
-        averaged=task.averaged,
-    )
+    task.fit()
     settings, threshold = calibrate(task)
     card = sketch.card.model_copy(update={"settings": settings, "threshold": threshold})
     return Detector(card, predictor, sketch.device)

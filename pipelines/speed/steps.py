@@ -14,15 +14,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pipelines.speed.bench import Bench, Row
 from rvae_mri.config import Settings, load_settings, override
-from rvae_mri.detector.networks import build_predictor
+from rvae_mri.detector.networks import build_task
 from rvae_mri.detector.plan import derive
 from rvae_mri.memory import reusing_memory
 from rvae_mri.model.precision import autocast
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.study import load_study
-from rvae_mri.training.cohort_task import CohortTask, SliceTask
+from rvae_mri.training.cohort_task import CohortTask
 from rvae_mri.training.devices import resolve_device
-from rvae_mri.training.lesion_task import LesionTask
 from rvae_mri.training.loop import learning_rate
 from rvae_mri.training.roster import Roster
 from rvae_mri.training.step import EAGER_CALLS, Step
@@ -56,9 +55,8 @@ class Trial:
     def task(self, seed: int = 0) -> CohortTask:
         gc.collect()  # The loop before may still hold gigabytes.
         settings = override(self.settings, {"training.seed": seed})
-        kind = SliceTask if settings.network.kind == "larsen" else LesionTask
-        task = kind(build_predictor(settings, self.device), self.roster, settings, self.device)
-        task.begin_round(0, 1)
+        task = build_task(settings, self.roster, self.device)
+        task.begin_round(0)
         task.predictor.network.train()
         return task
 

@@ -13,7 +13,7 @@ from rvae_mri.config import Settings, override
 from rvae_mri.detector import plan
 from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.detector import Detector
-from rvae_mri.detector.networks import build_predictor
+from rvae_mri.detector.networks import build_task
 from rvae_mri.detector.search import search_beta
 from rvae_mri.detector.weights import checksum, serialise
 from rvae_mri.files import digest
@@ -24,10 +24,9 @@ from rvae_mri.progress import Progress, log, silent, stage
 from rvae_mri.study import Study
 from rvae_mri.training import distributed
 from rvae_mri.training.checkpoint import Checkpoint
-from rvae_mri.training.cohort_task import CohortTask, SliceTask
+from rvae_mri.training.cohort_task import CohortTask
 from rvae_mri.training.devices import resolve_device
-from rvae_mri.training.lesion_task import LesionTask
-from rvae_mri.training.loop import History, fit
+from rvae_mri.training.loop import History
 from rvae_mri.training.roster import Roster
 
 CURVE_POINTS = 200
@@ -69,10 +68,7 @@ def train(
     scans = resolve_preparation(study, chosen.preparation)
     roster = Roster(subjects, scans, cache=Path(cache) if cache else None, workers=workers, progress=progress)
     chosen, notes = plan.derive(chosen.model_copy(update={"preparation": scans}), roster)
-    record = _record(roster, chosen, [subject.id for subject in held_out], notes, start_from)
-    # Model folders get passed around, so they name files from the study's folder on.
-    failed = {name: cause.replace(f"{study.root}{os.sep}", "") for name, cause in roster.failed.items()}
-    record = record.model_copy(update={"failed": failed})
+    record = _record(study, roster, chosen, [subject.id for subject in held_out], notes, start_from)
     if previous and previous.training.key == record.key:
         log.info("The model is current, so it is not trained again.")
         return _with_failures(previous, record.failed)
@@ -85,6 +81,7 @@ def train(
 
 
 def _record(
+    study: Study,
     roster: Roster,
     settings: Settings,
     held_out: Sequence[str],
@@ -102,7 +99,8 @@ def _record(
     key = digest(version("rvae-mri"), settings.model_dump(mode="json"), facts)
     return TrainingRecord(
         key=key,
-        failed={},
+        # Model folders get passed around, so they name files from the study's folder on.
+        failed={name: cause.replace(f"{study.root}{os.sep}", "") for name, cause in roster.failed.items()},
         steps=(),
         losses=(),
         notes=tuple(notes),
@@ -148,19 +146,7 @@ class _Trainer:
         return Detector(card, task.predictor, self.device)
 
     def _fit(self, settings: Settings, checkpoint: Checkpoint | None) -> tuple[CohortTask, History]:
-        predictor = build_predictor(settings, self.device)
+        task = build_task(settings, self.roster, self.device)
         if self.start_from:
-            predictor.network.load_state_dict(self.start_from.predictor.network.state_dict())
-        recipe = SliceTask if settings.network.kind == "larsen" else LesionTask
-        task = recipe(predictor, self.roster, settings, self.device)
-        history = fit(
-            predictor.network,
-            task,
-            settings.training,
-            device=self.device,
-            rounds=task.rounds,
-            averaged=task.averaged,
-            checkpoint=checkpoint,
-            progress=self.progress,
-        )
-        return task, history
+            task.predictor.network.load_state_dict(self.start_from.predictor.network.state_dict())
+        return task, task.fit(checkpoint, self.progress)

@@ -1,4 +1,4 @@
-"""The network that the settings describe."""
+"""The network that the settings describe, and the recipe that trains it."""
 
 import torch
 from torch import nn
@@ -8,7 +8,10 @@ from rvae_mri.model.larsen import Larsen
 from rvae_mri.model.multiscale import STRIDE, Multiscale
 from rvae_mri.model.objective import make_likelihood
 from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.training.cohort_task import CohortTask, SliceTask
 from rvae_mri.training.devices import seeded
+from rvae_mri.training.lesion_task import LesionTask
+from rvae_mri.training.roster import Roster
 
 CONTEXT_SLICES = 3
 
@@ -28,3 +31,8 @@ def build_predictor(settings: Settings, device: torch.device) -> Predictor:
             slices, stride = CONTEXT_SLICES, STRIDE
     network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Predictor(network, likelihood, slices, stride, settings.has_head, settings.training.precision)
+
+
+def build_task(settings: Settings, roster: Roster, device: torch.device) -> CohortTask:
+    recipe = SliceTask if settings.network.kind == "larsen" else LesionTask
+    return recipe(build_predictor(settings, device), roster, settings, device)

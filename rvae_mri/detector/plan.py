@@ -28,7 +28,7 @@ def starting_settings(
     source: Settings | str | Path | None, overrides: Mapping[str, Any], device: torch.device
 ) -> Settings:
     if source is None and device.type == "cpu":
-        log.info("No GPU is in use, so the preset is `cpu`: a smaller network and a shorter schedule.")
+        log.info("No GPU is in use, so the preset is `cpu`: a smaller network and batch.")
     if isinstance(source, Settings):
         settings = override(source, overrides)
     else:

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rvae_mri.boxes import bounding_box
 from rvae_mri.files import atomic
+from rvae_mri.prepare.lattice import upright_spacing_mm
 from rvae_mri.volume import Array, Volume
 
 SLICES = 6
@@ -70,8 +71,7 @@ def _upright(volumes: dict[str, Array], scan: Volume) -> tuple[dict[str, Array],
     box = bounding_box(volumes["region"]) if volumes["region"].any() else (slice(None),) * 3
     orientation = io_orientation(scan.affine)
     upright = {name: apply_orientation(data[box], orientation) for name, data in volumes.items()}
-    spacing_mm = scan.grid.spacing_mm[np.argsort(orientation[:, 0])]
-    extent_mm = (upright["region"].shape * spacing_mm)[:2]
+    extent_mm = (upright["region"].shape * upright_spacing_mm(scan.grid))[:2]
     width, height = np.maximum(extent_mm * ((np.array(TILE) - 8) / extent_mm).min(), 1)
     return upright, (round(width), round(height))
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from rvae_mri.errors import SubjectError
 from rvae_mri.study.images import read_grid
 from rvae_mri.study.source import Source
@@ -39,10 +37,6 @@ def _check(subject: Subject, reference: str) -> SubjectCheck:
             else:
                 problems.append(str(error))
     grid = grids.get(reference)
-    if grid and (apart := [name for name, other in grids.items() if not _agree(grid, other)]):
+    if grid and (apart := [name for name, other in grids.items() if not grid.close_to(other)]):
         notes.append(f"On another grid than the {reference}, and resampled: {', '.join(apart)}.")
     return SubjectCheck(subject, grid, tuple(problems), tuple(notes))
-
-
-def _agree(first: Grid, second: Grid) -> bool:
-    return first.shape == second.shape and np.abs(first.affine - second.affine).max() < 1e-3

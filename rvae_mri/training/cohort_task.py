@@ -9,8 +9,11 @@ from torch import Generator, Tensor
 from rvae_mri.config import PLANES, Settings
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import Prepared
+from rvae_mri.progress import Progress, silent
 from rvae_mri.scoring.prediction import Predictor
 from rvae_mri.simulate.outliers import add_outliers
+from rvae_mri.training import loop
+from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.pool import Pool
 from rvae_mri.training.roster import Roster
 from rvae_mri.training.step import Batch
@@ -45,7 +48,7 @@ class CohortTask(ABC):
             device=device,
         )
 
-    def begin_round(self, index: int, rounds: int) -> None:
+    def begin_round(self, index: int) -> None:
         group = self._groups[index % len(self._groups)]
         if group == self._resident:
             return
@@ -57,6 +60,19 @@ class CohortTask(ABC):
             images, centres = self.admit(prepared, images, brain)
             self.pool.add(torch.cat([images, brain.expand(1 + self.extra_channels, -1, -1, -1)]), centres)
         self._resident = group
+
+    def fit(self, checkpoint: Checkpoint | None = None, progress: Progress = silent) -> loop.History:
+        """Train the network, in the rounds and with the averaging that this recipe needs."""
+        return loop.fit(
+            self.predictor.network,
+            self,
+            self.settings.training,
+            device=self.device,
+            rounds=self.rounds,
+            averaged=self.averaged,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
 
     def scans(self) -> list[tuple[Tensor, Tensor]]:
         """The images and the brain of each resident subject."""

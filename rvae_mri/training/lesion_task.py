@@ -40,8 +40,8 @@ class LesionTask(CohortTask):
         self._deviations[len(self.pool.volumes)] = z.half()
         return images, brain.nonzero()
 
-    def begin_round(self, index: int, rounds: int) -> None:
-        super().begin_round(index, rounds)
+    def begin_round(self, index: int) -> None:
+        super().begin_round(index)
         self.relabel(index)
 
     def relabel(self, index: int) -> None:

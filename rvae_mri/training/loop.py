@@ -64,7 +64,7 @@ def fit(
         if start < len(done):
             continue
         network.eval()
-        task.begin_round(index, rounds)
+        task.begin_round(index)
         network.train()
         seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
         step.generator.manual_seed(int(seed))

@@ -1,4 +1,4 @@
-"""The plain task of a VAE: reconstruct samples that sit on the device, be they slices or table rows."""
+"""The plain task of a VAE: reconstruct the rows of a table that sits on the device."""
 
 from dataclasses import dataclass
 
@@ -16,14 +16,13 @@ class SampleTask:
     samples: Tensor
     batch_size: int
 
-    def begin_round(self, index: int, rounds: int) -> None:
+    def begin_round(self, index: int) -> None:
         """The samples never change."""
 
     def draw(self, generator: Generator) -> Batch:
         device = self.samples.device
         chosen = torch.randint(len(self.samples), (self.batch_size,), generator=generator, device=device)
-        batch = self.samples[chosen].float()
-        return (batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch,)
+        return (self.samples[chosen].float(),)
 
     def loss(self, batch: Batch, generator: Generator) -> Tensor:
         (samples,) = batch

@@ -18,7 +18,7 @@ EAGER_CALLS = 3
 class Task(Protocol):
     """What to learn. `draw` and `loss` are replayed from a CUDA graph: fixed shapes, and no host sync."""
 
-    def begin_round(self, index: int, rounds: int) -> None:
+    def begin_round(self, index: int) -> None:
         """Refresh, in place, the tensors that `draw` reads. May depend on the weights but on no history."""
 
     def draw(self, generator: Generator) -> Batch: ...

@@ -18,7 +18,7 @@ class KeepBest:
         self._network, self._validation = task.network, validation
         self._lowest, self._weights = float("inf"), task.network.state_dict()
 
-    def begin_round(self, index: int, rounds: int) -> None:
+    def begin_round(self, index: int) -> None:
         self._validate()
 
     def restore(self) -> None:

@@ -13,6 +13,7 @@ from rvae_mri.errors import RvaeError, StudyError, SubjectError
 from rvae_mri.failure import reason
 from rvae_mri.files import write_text
 from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.prepare.scan import moved
 from rvae_mri.progress import Progress, log, silent, stage
 from rvae_mri.report.curves import write_curves
 from rvae_mri.report.preview import write_preview
@@ -22,6 +23,7 @@ from rvae_mri.scoring.cohort import CohortScores, SubjectScores, score_subject
 from rvae_mri.study import Source, Study, Subject, read_grid, read_lesion_mask, read_volume
 from rvae_mri.volume import Array, Grid, Volume
 from rvae_mri.workflows.destination import require_writable
+from rvae_mri.workflows.outcome import counted
 from rvae_mri.workflows.summary import write_summary
 
 
@@ -100,16 +102,14 @@ def _score_cases(
 ) -> dict[str, Any]:
     contrasts = baseline_contrasts({name for case in cases for name in case.subject.images})
     everyone, held_out, subjects, failed = CohortScores(), CohortScores(), {}, {}
-    progress("Scoring", 0, len(cases))
     outcomes = parallel_map(partial(_try_case, folder=folder, contrasts=contrasts), cases, workers)
-    for done, (case, outcome) in enumerate(zip(cases, outcomes, strict=True), 1):
+    for case, outcome in zip(cases, counted(outcomes, "Scoring", len(cases), progress), strict=True):
         if isinstance(outcome, str):
             failed[case.subject.id] = outcome
         else:
             subjects[case.subject.id] = outcome.measures | {"trained_on": case.trained_on}
             for group in (everyone, held_out) if case.trained_on is False else (everyone,):
                 group.add(case.subject.person, outcome)
-        progress("Scoring", done, len(cases))
     if not subjects:
         raise StudyError("No subject could be scored.\n" + "\n".join(f"{k}: {v}" for k, v in failed.items()))
     with stage("metrics"):
@@ -162,7 +162,7 @@ def _read_maps(folder: ResultFolder, subject: str, *, with_reconstruction: bool)
     maps = {name: read_volume(Source(folder.map_file(subject, name))) for name in names}
     heatmap = maps["heatmap"]
     for name, volume in maps.items():
-        if not _alike(volume.grid, heatmap.grid):
+        if not volume.grid.close_to(heatmap.grid):
             raise SubjectError(f"{folder.map_file(subject, name)} is not on the heatmap's grid.")
     maps |= {name: heatmap.holding(maps[name].data > 0.5) for name in ("mask", "region")}
     if not maps["region"].data.any():
@@ -176,13 +176,9 @@ def _read_truth(case: Case, grid: Grid) -> tuple[Array, Array | None]:
     """A mask on another contrast's own grid, as stroke masks are on the DWI's, moves with that contrast."""
     for contrast, motion in case.motions.items():
         drawn_on = read_grid(case.lesion_mask)
-        if _alike(drawn_on, read_grid(case.subject.images[contrast])) and not _alike(drawn_on, grid):
+        if drawn_on.close_to(read_grid(case.subject.images[contrast])) and not drawn_on.close_to(grid):
             return read_lesion_mask(case.lesion_mask, Grid(grid.shape, np.linalg.solve(motion, grid.affine)))
     return read_lesion_mask(case.lesion_mask, grid)
-
-
-def _alike(first: Grid, second: Grid) -> bool:
-    return first.shape == second.shape and np.allclose(first.affine, second.affine, rtol=0, atol=1e-3)
 
 
 def _baselines(
@@ -195,7 +191,7 @@ def _baselines(
         try:
             scan = scans[contrast] if contrast in scans else read_volume(subject.images[contrast])
             if contrast in case.motions:
-                scan = Volume(scan.data, case.motions[contrast] @ scan.affine)
+                scan = moved(scan, case.motions[contrast])
             baselines |= {(contrast, cube): m for cube, m in baseline_maps(scan, contrast, region).items()}
         except SubjectError as error:
             log.warning("%s: %s", subject.id, error)

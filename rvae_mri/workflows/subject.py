@@ -23,6 +23,8 @@ from rvae_mri.workflows.template import template_files, write_template_maps
 if TYPE_CHECKING:
     from rvae_mri.detector import Detector
 
+_VERSION = version("rvae-mri")
+
 
 class Need(Enum):
     NOTHING = auto()
@@ -146,7 +148,7 @@ def _with_lesions(
 
 def _key(subject: Subject, scans: str) -> str:
     """The notes say which files were chosen and why, and the record repeats them."""
-    return digest(scans, subject.notes, version("rvae-mri"))
+    return digest(scans, subject.notes, _VERSION)
 
 
 def _described(job: Job, subject: Subject) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Toy:
             self.network = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), middle, nn.Conv2d(4, 2, 1))
         self.batch, self.stop_in_round, self.rounds_begun = batch, stop_in_round, []
 
-    def begin_round(self, index, rounds):
+    def begin_round(self, index):
         if index == self.stop_in_round:
             raise Interrupted
         self.rounds_begun.append(index)
