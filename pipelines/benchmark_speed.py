@@ -15,7 +15,7 @@ import torch
 
 from rvae_mri.config import parse_override
 from rvae_mri.errors import RvaeError
-from rvae_mri.prepare.parallel import default_workers
+from rvae_mri.parallel import default_workers
 from rvae_mri.training.devices import resolve_device
 
 if TYPE_CHECKING:

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line prints their message without a traceback."""
 
+from rvae_mri.progress import log
+
 
 class RvaeError(Exception):
     """Nothing more can be done; the message says what was found and what to do."""
@@ -23,3 +25,11 @@ class ModelError(RvaeError):
 
 class TrainingError(RvaeError):
     """Training cannot go on."""
+
+
+def reason(error: Exception) -> str:
+    """The message for the subject's row. The traceback of an unforeseen error goes to the debug log."""
+    if isinstance(error, RvaeError):
+        return str(error)
+    log.debug("Unexpected error", exc_info=error)
+    return f"{type(error).__name__}: {error}"

@@ -3,7 +3,7 @@
 import numpy as np
 from nibabel import orientations
 
-from rvae_mri.volume import Array, Grid, Volume
+from rvae_mri.geometry import Array, Grid, Volume
 
 _TOLERANCE = 1e-3
 """Positions closer than this many voxels are the same: headers hold only float32."""

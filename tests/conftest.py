@@ -19,7 +19,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def cohort(tmp_path_factory):
     """The folder of four synthetic subjects, "1" to "4", at 4 mm. It is shared: copy it to change it."""
-    from rvae_mri.simulate.cohort import write_cohort
+    from rvae_mri.simulate.synthetic import write_cohort
 
     folder = tmp_path_factory.mktemp("cohort")
     write_cohort(folder, subjects=4, seed=0, spacing_mm=4.0)

@@ -11,13 +11,13 @@ from rvae_mri import Detector, Settings, Study, load_settings, train
 from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.plan import derive
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.vae import Output
 from rvae_mri.prepare import Prepared
-from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.recipes.default import LesionTask
+from rvae_mri.recipes.roster import Roster
 from rvae_mri.study import read_lesion_mask
 from rvae_mri.training.devices import seeded
-from rvae_mri.training.lesion_task import LesionTask
-from rvae_mri.training.roster import Roster
 
 PLAIN = {"outlier_weights": False, "simulated_fraction": 0, "head_weight": 0}
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -19,13 +19,13 @@ from pipelines.experiments.run import Case, Run, roc
 from rvae_mri.config import Settings, load_settings, override
 from rvae_mri.detector import Detector, train
 from rvae_mri.errors import StudyError
+from rvae_mri.inference.prediction import Prediction
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import prepare
-from rvae_mri.scoring.heatmap import heatmap
+from rvae_mri.recipes.heatmap import heatmap
 from rvae_mri.scoring.metrics import Curve
-from rvae_mri.scoring.prediction import Prediction
-from rvae_mri.simulate.cohort import write_cohort
 from rvae_mri.simulate.outliers import add_outliers
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import Study, load_study, read_lesion_mask
 
 AXIAL = (2,)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from rvae_mri.geometry import Array
 from rvae_mri.scoring.metrics import Curve
-from rvae_mri.volume import Array
 
 
 def picture_rows(rows: Mapping[str, Array], title: str, inches: float = 0.6, white: float = 1.0) -> Figure:

@@ -10,7 +10,7 @@ import numpy as np
 from pipelines.experiments.run import Run
 from rvae_mri import arrays
 from rvae_mri.errors import SettingsError
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 FASHION_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 FOOTWEAR = (5, 7, 9)  # sandal, sneaker, ankle boot

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from pipelines.experiments import figures, images
 from pipelines.experiments.run import Case, Run
 from rvae_mri.arrays import ArrayModel
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 BETAS = {"vae": 0.0, "rvae": 0.005}
 SHOWN = 5

@@ -10,9 +10,9 @@ from pipelines.experiments import figures, images
 from pipelines.experiments.images import FRACTION, Split
 from pipelines.experiments.run import Case, Run, roc
 from rvae_mri.arrays import ArrayModel
+from rvae_mri.geometry import Array
 from rvae_mri.scoring.metrics import Curve
 from rvae_mri.training.beta import choose_beta
-from rvae_mri.volume import Array
 
 SHOWN = 4
 

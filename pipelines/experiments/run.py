@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from rvae_mri.errors import SettingsError
 from rvae_mri.files import atomic
+from rvae_mri.geometry import Array
 from rvae_mri.scoring.metrics import Curve, VoxelScores
-from rvae_mri.volume import Array
 
 T = TypeVar("T")
 

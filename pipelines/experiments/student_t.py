@@ -10,7 +10,7 @@ from scipy.stats import ttest_rel
 from pipelines.experiments.run import Case, Run
 from rvae_mri import arrays
 from rvae_mri.files import atomic
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 # The latent size, and the share that is trained on. A further 10% validates and the rest tests.
 DATASETS = {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rvae_mri.errors import SettingsError
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.resample import resample
-from rvae_mri.simulate.cohort import write_cohort
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import Source, Subject, load_study, read_volume, write_volume
-from rvae_mri.volume import Grid, Volume
 
 Row = dict[str, Any]
 

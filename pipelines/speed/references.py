@@ -13,10 +13,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pipelines.speed.bench import Bench, Row
 from pipelines.speed.commands import model_for, results_for, timed
-from rvae_mri.results import ResultFolder
+from rvae_mri.geometry import Array
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.study import Study, load_study
-from rvae_mri.volume import Array
 from rvae_mri.workflows.detect import detect_cohort
 from rvae_mri.workflows.options import Machine
 

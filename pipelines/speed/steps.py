@@ -19,11 +19,11 @@ from rvae_mri.detector.plan import derive
 from rvae_mri.memory import reusing_memory
 from rvae_mri.model.precision import autocast
 from rvae_mri.prepare import resolve_preparation
+from rvae_mri.recipes.roster import Roster
+from rvae_mri.recipes.task import CohortTask
 from rvae_mri.study import load_study
-from rvae_mri.training.cohort_task import CohortTask
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.loop import learning_rate
-from rvae_mri.training.roster import Roster
 from rvae_mri.training.step import EAGER_CALLS, Step
 
 TakeStep = Callable[[float], Tensor | float]

@@ -54,8 +54,8 @@ def bids(
     Without --model, the first participant job trains one model on the whole data set, and the others use it.
     """
     from rvae_mri.cli import show
+    from rvae_mri.outputs.derivatives import RESULTS
     from rvae_mri.workflows.bids import group_level, participant_level
-    from rvae_mri.workflows.derivatives import RESULTS
     from rvae_mri.workflows.options import Machine, Outputs, Recipe
 
     with show.session() as progress:

@@ -182,7 +182,7 @@ def detect(
 def evaluate(study: o.Study, out: o.Out, subjects: o.Subjects = None, workers: o.Workers = None) -> None:
     """Score the maps in OUT against the study's lesion masks."""
     from rvae_mri.cli import show
-    from rvae_mri.workflows.cohort import evaluate_cohort
+    from rvae_mri.workflows.report import evaluate_cohort
 
     with show.session() as progress:
         outcome = evaluate_cohort(study, out, subjects=o.names(subjects), workers=workers, progress=progress)
@@ -219,7 +219,7 @@ def simulate(
 def report(out: o.Out, workers: o.Workers = None) -> None:
     """Rebuild the cohort's tables and report from what is in OUT."""
     from rvae_mri.cli import show
-    from rvae_mri.workflows.cohort import rebuild_report
+    from rvae_mri.workflows.report import rebuild_report
 
     with show.session():
         outcome = rebuild_report(out, workers=workers)

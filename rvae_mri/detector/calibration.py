@@ -5,8 +5,8 @@ from skimage.filters import threshold_otsu
 from torch import Tensor
 
 from rvae_mri.config import Settings, override
-from rvae_mri.scoring.heatmap import heatmap
-from rvae_mri.training.cohort_task import CohortTask, plane_axes
+from rvae_mri.recipes.heatmap import heatmap
+from rvae_mri.recipes.task import CohortTask, plane_axes
 
 MOST_VOXELS = 10_000_000
 LOWEST_HEAD_THRESHOLD = 0.3

@@ -13,16 +13,16 @@ from nibabel import Nifti1Image
 from rvae_mri.config import Settings
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.weights import read_weights, write_model
+from rvae_mri.geometry import Array, Volume
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model_card import ModelCard, TrainingRecord
 from rvae_mri.prepare import Prepared, prepare
 from rvae_mri.prepare.quality import unlike_cohort
 from rvae_mri.progress import stage
-from rvae_mri.scoring.heatmap import heatmap
-from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.recipes.heatmap import heatmap
+from rvae_mri.recipes.task import plane_axes
 from rvae_mri.study import Subject, to_image
-from rvae_mri.training.cohort_task import plane_axes
 from rvae_mri.training.devices import resolve_device
-from rvae_mri.volume import Array, Volume
 
 _GPU_TURNS = Semaphore(2)  # more threads than this would only fill the card's memory
 

@@ -21,13 +21,13 @@ from rvae_mri.model_card import ModelCard, TrainingRecord
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile
 from rvae_mri.progress import Progress, log, silent, stage
+from rvae_mri.recipes.roster import Roster
+from rvae_mri.recipes.task import CohortTask
 from rvae_mri.study import Study
 from rvae_mri.training import distributed
 from rvae_mri.training.checkpoint import Checkpoint
-from rvae_mri.training.cohort_task import CohortTask
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.loop import History
-from rvae_mri.training.roster import Roster
 
 CURVE_POINTS = 200
 LIBRARIES = ("rvae-mri", "torch", "numpy", "nibabel")

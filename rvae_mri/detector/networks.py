@@ -4,14 +4,14 @@ import torch
 from torch import nn
 
 from rvae_mri.config import Settings
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.larsen import Larsen
 from rvae_mri.model.multiscale import STRIDE, Multiscale
 from rvae_mri.model.objective import make_likelihood
-from rvae_mri.scoring.prediction import Predictor
-from rvae_mri.training.cohort_task import CohortTask, SliceTask
+from rvae_mri.recipes.default import LesionTask
+from rvae_mri.recipes.roster import Roster
+from rvae_mri.recipes.task import CohortTask, SliceTask
 from rvae_mri.training.devices import seeded
-from rvae_mri.training.lesion_task import LesionTask
-from rvae_mri.training.roster import Roster
 
 CONTEXT_SLICES = 3
 

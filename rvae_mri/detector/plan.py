@@ -13,8 +13,8 @@ from rvae_mri.contrasts import CONTRASTS, signatures
 from rvae_mri.errors import SettingsError
 from rvae_mri.files import digest
 from rvae_mri.progress import log
+from rvae_mri.recipes.roster import Roster
 from rvae_mri.study import Study, Subject
-from rvae_mri.training.roster import Roster
 
 MOST_ANISOTROPY = 1.5
 PAPER_EPOCHS = 400

@@ -7,8 +7,8 @@ from torch import Generator
 
 from rvae_mri.config import Settings, override
 from rvae_mri.model.vae import VectorVae
+from rvae_mri.recipes.task import CohortTask
 from rvae_mri.training.beta import BetaSearch, Probe, beta_unit, choose_beta, probe
-from rvae_mri.training.cohort_task import CohortTask
 
 SHARE_OF_STEPS = 1 / 5
 PROBE_BATCHES = 16

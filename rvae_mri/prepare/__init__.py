@@ -2,8 +2,8 @@
 
 from rvae_mri.prepare.mni import TemplateTransform, to_template
 from rvae_mri.prepare.pipeline import prepare, prepare_many, subject_key
-from rvae_mri.prepare.plan import resolve_preparation
 from rvae_mri.prepare.prepared import Prepared
+from rvae_mri.prepare.spacing import resolve_preparation
 
 __all__ = [
     "Prepared",

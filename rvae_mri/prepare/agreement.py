@@ -7,8 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from nibabel.quaternions import angle_axis2mat
 
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.scan import look_up, moved
-from rvae_mri.volume import Array, Volume
 
 # In nats. Contrasts of one brain share more than this; noise, and scans far apart, share less.
 LEAST_INFORMATION = 0.03

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.agreement import LEAST_INFORMATION, Probe
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.head import head_sized
 from rvae_mri.prepare.registration import match_outlines, match_shapes, match_tissue
 from rvae_mri.prepare.scan import moved
-from rvae_mri.volume import Array, Volume
 
 # A misfit above this is a few millimetres; up to it, it is what published co-registered data sets show.
 CLEAR_MISFIT = 1.15

@@ -7,7 +7,7 @@ hardly pull on it, and it is too stiff to flatten a large one, as N4's field doe
 import numpy as np
 from numpy.polynomial import polynomial
 
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 DEGREE = 2
 _CUT = 2.5  # residuals beyond this many robust deviations get no weight

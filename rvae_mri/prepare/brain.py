@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare.head import extract_brain, is_head
 from rvae_mri.prepare.scan import measured, trim
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
-from rvae_mri.volume import Volume
 
 EXTENT_MM = (3, 600)
 

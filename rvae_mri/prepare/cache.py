@@ -13,10 +13,10 @@ from nibabel.nifti1 import Nifti1Header
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.files import atomic
+from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.progress import log
 from rvae_mri.study import Subject
-from rvae_mri.volume import Array, Grid, Volume
 
 
 def store(folder: Path, prepared: Prepared) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from nibabel.affines import apply_affine
 
-from rvae_mri.volume import Array, Grid, Volume
+from rvae_mri.geometry import Array, Grid, Volume
 
 # The outermost layer over the largest parallel one: under 0.25 in whole brains, over 0.7 in cut ones.
 FLAT_SHARE = 0.4

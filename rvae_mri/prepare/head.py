@@ -9,9 +9,9 @@ import numpy as np
 from nibabel import orientations
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.scan import look_up, measured
 from rvae_mri.resample import upright
-from rvae_mri.volume import Array, Volume
 
 # No brain is this large, even with a generous mask; an adult head is 3 litres or more.
 LARGEST_BRAIN_ML = 2400

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 # In working units. No tissue is this bright; a hot voxel can be, and would overflow float16.
 LIMIT = 10.0

@@ -3,9 +3,8 @@
 import numpy as np
 from nibabel import orientations
 
-from rvae_mri.boxes import Box
 from rvae_mri.config import PreparationSettings
-from rvae_mri.volume import Array, Grid, Volume
+from rvae_mri.geometry import Array, Box, Grid, Volume
 
 # Voxel sizes this close are taken as equal: interpolating would cost more than the difference does.
 SPACING_TOLERANCE = 0.01

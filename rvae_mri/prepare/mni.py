@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rvae_mri.boxes import bounding_box
+from rvae_mri.geometry import Array, Volume, bounding_box
 from rvae_mri.prepare.lattice import crop
 from rvae_mri.prepare.pipeline import prepare
 from rvae_mri.prepare.prepared import Prepared
@@ -12,8 +12,7 @@ from rvae_mri.prepare.registration import match_template
 from rvae_mri.prepare.scan import moved
 from rvae_mri.prepare.template import load_template
 from rvae_mri.resample import resample
-from rvae_mri.study.geometry import geometry_from
-from rvae_mri.volume import Array, Volume
+from rvae_mri.study.headers import geometry_from
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,21 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from rvae_mri.config import PreparationSettings
-from rvae_mri.errors import SettingsError, SubjectError
-from rvae_mri.failure import reason
+from rvae_mri.errors import SettingsError, SubjectError, reason
 from rvae_mri.files import digest
+from rvae_mri.geometry import Array, Grid
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import intensity, lattice
 from rvae_mri.prepare.alignment import align
 from rvae_mri.prepare.bias import bias_field
 from rvae_mri.prepare.brain import Scans, find_brain
 from rvae_mri.prepare.cache import fetch, store
-from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.prepare.quality import assess
 from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
 from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
-from rvae_mri.volume import Array, Grid
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
 VERSION = 5

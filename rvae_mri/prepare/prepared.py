@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rvae_mri.boxes import Box, bounding_box
 from rvae_mri.config import PreparationSettings
+from rvae_mri.geometry import Array, Box, Grid, Volume, bounding_box
 from rvae_mri.prepare.lattice import crop
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
-from rvae_mri.volume import Array, Grid, Volume
 
 
 @dataclass(frozen=True, eq=False)

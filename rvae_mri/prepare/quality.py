@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from rvae_mri.contrasts import CONTRASTS
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.alignment import Alignment
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.prepared import Prepared
-from rvae_mri.volume import Array, Volume
 
 THICK_MM = 2.95  # 3 mm, as headers round it
 THICK_RATIO = 1.5

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.cuts import cut_planes, within
 from rvae_mri.prepare.lattice import working_grid
 from rvae_mri.prepare.scan import moved, sample
 from rvae_mri.resample import resample
-from rvae_mri.volume import Array, Volume
 
 # By voxel size in mm: the number of samples, and the step in mm at which the search stops.
 _LEVELS = {6.0: (8_000, 0.1), 3.0: (15_000, 0.04), 1.5: (40_000, 0.015)}

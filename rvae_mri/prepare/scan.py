@@ -8,10 +8,9 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from rvae_mri.boxes import bounding_box
+from rvae_mri.geometry import Array, Grid, Volume, bounding_box
 from rvae_mri.prepare.lattice import crop, cut, inside
 from rvae_mri.resample import resample, upright
-from rvae_mri.volume import Array, Grid, Volume
 
 # A sample with less of its interpolation weight on measured voxels than this counts as not measured.
 LEAST_WEIGHT = 0.01

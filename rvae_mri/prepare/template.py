@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from rvae_mri.volume import Volume
+from rvae_mri.geometry import Volume
 
 
 @cache

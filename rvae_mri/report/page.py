@@ -10,10 +10,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rvae_mri.files import atomic
+from rvae_mri.outputs.folder import ResultFolder, RunRecord, SubjectRecord
 from rvae_mri.report import preview
 from rvae_mri.report.figures import headline
 from rvae_mri.report.tables import subject_row
-from rvae_mri.results import ResultFolder, RunRecord, SubjectRecord
 
 # The cohort table's numbers: the column of subjects.csv, its heading and its decimals.
 NUMBERS = (

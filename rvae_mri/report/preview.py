@@ -9,10 +9,9 @@ import numpy as np
 from nibabel.orientations import apply_orientation, io_orientation
 from PIL import Image, ImageDraw, ImageFont
 
-from rvae_mri.boxes import bounding_box
 from rvae_mri.files import atomic
+from rvae_mri.geometry import Array, Volume, bounding_box
 from rvae_mri.prepare.lattice import upright_spacing_mm
-from rvae_mri.volume import Array, Volume
 
 SLICES = 6
 TILE = (144, 172)  # width and height in pixels

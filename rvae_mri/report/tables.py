@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rvae_mri.files import atomic
-from rvae_mri.results import SubjectRecord
+from rvae_mri.outputs.folder import SubjectRecord
 from rvae_mri.study.cells import safe_cell
 
 SUBJECT_COLUMNS = ("subject", "status", "message", "lesion_volume_ml", "lesion_count", "flags", "notes")

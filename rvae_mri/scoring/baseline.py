@@ -4,12 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rvae_mri.boxes import bounding_box
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Array, Volume, bounding_box
+from rvae_mri.inference.median import median_filter
 from rvae_mri.resample import resample
-from rvae_mri.scoring.median import median_filter
-from rvae_mri.volume import Array, Volume
 
 CUBES = (3, 5)
 

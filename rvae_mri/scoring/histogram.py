@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 FINE = 5e-4
 COARSE = 4e-3

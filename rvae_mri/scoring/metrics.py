@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
+from rvae_mri.geometry import Array
 from rvae_mri.scoring.histogram import COARSE, FINE, Histogram
-from rvae_mri.volume import Array
 
 MERGED_AT_ONCE = 6
 SUBJECT_CUTS = 1000

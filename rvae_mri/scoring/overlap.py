@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from rvae_mri.boxes import bounding_box
-from rvae_mri.scoring.lesions import label_lesions
-from rvae_mri.volume import Array, Grid
+from rvae_mri.geometry import Array, Grid, bounding_box
+from rvae_mri.inference.lesions import label_lesions
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Grid
 from rvae_mri.study.images import read_grid
 from rvae_mri.study.source import Source
 from rvae_mri.study.subjects import Study, Subject
-from rvae_mri.volume import Grid
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Array
 from rvae_mri.study import dicom
-from rvae_mri.study.geometry import geometry_from, geometry_of
+from rvae_mri.study.headers import geometry_from, geometry_of
 from rvae_mri.study.source import IMAGE_SUFFIX, Source, explained
-from rvae_mri.volume import Array
 
 _DAMAGE: tuple[Any, ...] = (
     *(EOFError, OSError, RuntimeError, ValueError),

@@ -9,10 +9,10 @@ from nibabel.nifti1 import Nifti1Image
 
 from rvae_mri.errors import SubjectError
 from rvae_mri.files import atomic
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.study.formats import Stored, opened
-from rvae_mri.study.geometry import affine_mm, geometry_from, geometry_of
+from rvae_mri.study.headers import affine_mm, geometry_from, geometry_of
 from rvae_mri.study.source import Source
-from rvae_mri.volume import Grid, Volume
 
 MAX_VOXELS = 2**30
 _MAX_EXTENT_MM = 10_000

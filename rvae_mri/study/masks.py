@@ -4,10 +4,10 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.resample import resample
 from rvae_mri.study.images import read_volume
 from rvae_mri.study.source import Source
-from rvae_mri.volume import Array, Grid, Volume
 
 _SURELY_BRAIN_ML = 700
 _SURELY_LESION_SHARE_OF_IMAGE = 0.005

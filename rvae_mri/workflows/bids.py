@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rvae_mri.errors import StudyError
 from rvae_mri.model_card import ModelCard
+from rvae_mri.outputs import derivatives
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.progress import Progress, silent
-from rvae_mri.results import ResultFolder
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows import derivatives
-from rvae_mri.workflows.cohort import conclude
 from rvae_mri.workflows.detect import claim_results, detect_into, load_atlas, make_job
 from rvae_mri.workflows.options import Machine, Outputs, Recipe
 from rvae_mri.workflows.outcome import Outcome
+from rvae_mri.workflows.report import conclude
 from rvae_mri.workflows.train import train_into
 
 

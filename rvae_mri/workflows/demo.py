@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rvae_mri.outputs.destination import EVERYTHING, claim
 from rvae_mri.progress import Progress, log, silent
-from rvae_mri.simulate.cohort import write_cohort
-from rvae_mri.workflows.destination import EVERYTHING, claim
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.workflows.detect import claim_results
 from rvae_mri.workflows.options import Machine, Outputs, Recipe
 from rvae_mri.workflows.outcome import Outcome

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 
 from rvae_mri.errors import RvaeError
 from rvae_mri.files import digest
+from rvae_mri.inference.atlas import Atlas, read_atlas
 from rvae_mri.memory import reusing_memory
 from rvae_mri.model_card import ModelCard
-from rvae_mri.prepare.parallel import default_workers, parallel_map
+from rvae_mri.outputs.destination import CACHE, claim, require_writable
+from rvae_mri.outputs.folder import ResultFolder, RunRecord, SubjectRecord
+from rvae_mri.outputs.mni import write_frequency
+from rvae_mri.outputs.summary import write_summary
+from rvae_mri.parallel import default_workers, parallel_map
 from rvae_mri.progress import Progress, log, silent, stage
-from rvae_mri.results import ResultFolder, RunRecord, SubjectRecord
-from rvae_mri.scoring.atlas import Atlas, read_atlas
 from rvae_mri.study import Source, Study, load_study
-from rvae_mri.workflows.destination import CACHE, claim, require_writable
 from rvae_mri.workflows.options import Machine, Outputs
 from rvae_mri.workflows.outcome import Outcome, counted
 from rvae_mri.workflows.ranks import is_writer
 from rvae_mri.workflows.selection import select
 from rvae_mri.workflows.subject import Job, Need, Plan, carry_out, plan
-from rvae_mri.workflows.summary import write_summary
-from rvae_mri.workflows.template import write_frequency
 
 if TYPE_CHECKING:
     from rvae_mri.detector import Detector

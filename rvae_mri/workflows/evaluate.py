@@ -9,22 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from rvae_mri.errors import RvaeError, StudyError, SubjectError
-from rvae_mri.failure import reason
+from rvae_mri.errors import RvaeError, StudyError, SubjectError, reason
 from rvae_mri.files import write_text
-from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.outputs.destination import require_writable
+from rvae_mri.outputs.folder import METRICS_FORMAT, ResultFolder, SubjectRecord, results_key
+from rvae_mri.outputs.summary import write_summary
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare.scan import moved
 from rvae_mri.progress import Progress, log, silent, stage
 from rvae_mri.report.curves import write_curves
 from rvae_mri.report.preview import write_preview
-from rvae_mri.results import METRICS_FORMAT, ResultFolder, SubjectRecord, results_key
 from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
-from rvae_mri.scoring.cohort import CohortScores, SubjectScores, score_subject
+from rvae_mri.scoring.pooling import CohortScores, SubjectScores, score_subject
 from rvae_mri.study import Source, Study, Subject, read_grid, read_lesion_mask, read_volume
-from rvae_mri.volume import Array, Grid, Volume
-from rvae_mri.workflows.destination import require_writable
 from rvae_mri.workflows.outcome import counted
-from rvae_mri.workflows.summary import write_summary
 
 
 @dataclass(frozen=True)

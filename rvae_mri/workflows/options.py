@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rvae_mri.config import Settings, load_settings, override
 from rvae_mri.errors import SettingsError
 from rvae_mri.model_card import ModelCard
-from rvae_mri.workflows.destination import CACHE
+from rvae_mri.outputs.destination import CACHE
 
 
 @dataclass(frozen=True)

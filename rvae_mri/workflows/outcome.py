@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from rvae_mri.progress import Progress
 
 if TYPE_CHECKING:
-    from rvae_mri.results import SubjectRecord
+    from rvae_mri.outputs.folder import SubjectRecord
 
 Item = TypeVar("Item")
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from rvae_mri.errors import ModelError, SettingsError
 from rvae_mri.model_card import ModelCard
+from rvae_mri.outputs.destination import CACHE, exclusive, sweep
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.progress import Progress, silent
-from rvae_mri.results import ResultFolder
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows.cohort import conclude
-from rvae_mri.workflows.destination import CACHE, exclusive, sweep
 from rvae_mri.workflows.detect import (
     claim_results,
     detect_into,
@@ -21,6 +20,7 @@ from rvae_mri.workflows.detect import (
 from rvae_mri.workflows.options import Machine, Outputs, Recipe
 from rvae_mri.workflows.outcome import Outcome
 from rvae_mri.workflows.ranks import is_writer
+from rvae_mri.workflows.report import conclude
 from rvae_mri.workflows.selection import select
 from rvae_mri.workflows.train import train_into
 

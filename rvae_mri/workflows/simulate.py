@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from rvae_mri.boxes import bounding_box
 from rvae_mri.config import OutlierSettings, Settings, load_settings, override
 from rvae_mri.contrasts import CONTRASTS
-from rvae_mri.failure import reason
+from rvae_mri.errors import reason
 from rvae_mri.files import digest
+from rvae_mri.geometry import Grid, Volume, bounding_box
+from rvae_mri.outputs.destination import EVERYTHING, claim, sweep
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import Prepared, prepare, resolve_preparation
 from rvae_mri.prepare.lattice import crop
-from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.progress import Progress, silent, stage
 from rvae_mri.resample import resample, upright
 from rvae_mri.simulate.outliers import add_outliers
@@ -29,8 +30,6 @@ from rvae_mri.study import (
     write_manifest,
     write_volume,
 )
-from rvae_mri.volume import Grid, Volume
-from rvae_mri.workflows.destination import EVERYTHING, claim, sweep
 from rvae_mri.workflows.outcome import Outcome, counted
 
 MANIFEST = "manifest.csv"

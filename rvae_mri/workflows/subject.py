@@ -5,20 +5,20 @@ from enum import Enum, auto
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from rvae_mri.failure import reason
+from rvae_mri.errors import reason
 from rvae_mri.files import digest
+from rvae_mri.geometry import Volume
+from rvae_mri.inference.atlas import Atlas
+from rvae_mri.inference.lesions import find_lesions
 from rvae_mri.model_card import ModelCard
+from rvae_mri.outputs.destination import sweep
+from rvae_mri.outputs.folder import MAPS, ResultFolder, SubjectRecord
+from rvae_mri.outputs.mni import template_files, write_template_maps
 from rvae_mri.prepare import Prepared, prepare, subject_key, to_template
 from rvae_mri.progress import stage
 from rvae_mri.report.preview import write_preview
-from rvae_mri.results import MAPS, ResultFolder, SubjectRecord
-from rvae_mri.scoring.atlas import Atlas
-from rvae_mri.scoring.lesions import find_lesions
 from rvae_mri.study import Source, Subject, read_volume, write_volume
-from rvae_mri.volume import Volume
-from rvae_mri.workflows.destination import sweep
 from rvae_mri.workflows.options import Machine
-from rvae_mri.workflows.template import template_files, write_template_maps
 
 if TYPE_CHECKING:
     from rvae_mri.detector import Detector

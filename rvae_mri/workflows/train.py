@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rvae_mri.errors import ModelError, SettingsError
 from rvae_mri.model_card import CARD_NAME, ModelCard
+from rvae_mri.outputs.destination import CACHE, claim, exclusive, require_writable, sweep
 from rvae_mri.progress import Progress, silent, stage
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows.destination import CACHE, claim, exclusive, require_writable, sweep
 from rvae_mri.workflows.options import Machine, Recipe
 from rvae_mri.workflows.outcome import Outcome
 from rvae_mri.workflows.ranks import is_writer

@@ -82,7 +82,7 @@ def test_an_unknown_device_is_named(study, out):
 
 
 def test_a_crash_is_not_mistaken_for_some_subjects_failing(out, monkeypatch):
-    monkeypatch.delattr("rvae_mri.workflows.cohort.write_summary")
+    monkeypatch.delattr("rvae_mri.workflows.report.write_summary")
     result = CliRunner().invoke(app, ["report", str(out)])
     assert result.exit_code == 2 and "NameError" in result.output
 

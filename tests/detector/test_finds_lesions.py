@@ -4,7 +4,7 @@ import numpy as np
 
 from rvae_mri import load_study
 from rvae_mri.scoring.overlap import dice
-from rvae_mri.simulate.cohort import write_cohort
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import read_lesion_mask, read_volume
 
 SHORT = {"width": 16, "batch_size": 16, "steps": 400}

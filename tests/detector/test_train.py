@@ -10,8 +10,8 @@ import torch
 import rvae_mri
 from rvae_mri.detector import plan
 from rvae_mri.errors import SettingsError
+from rvae_mri.recipes import roster
 from rvae_mri.study import Source
-from rvae_mri.training import roster
 
 PAPER = {"preset": "paper", "spacing_mm": (4, 4, 4), "field_of_view": 48, "slices": 4, "hidden": 8}
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rvae_mri.config import PreparationSettings
+from rvae_mri.geometry import Volume
 from rvae_mri.study import Source, Subject, load_study, read_volume
-from rvae_mri.volume import Volume
 
 
 @pytest.fixture

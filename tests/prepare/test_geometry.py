@@ -6,9 +6,9 @@ import pytest
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare import prepare
 from rvae_mri.study import read_volume
-from rvae_mri.volume import Volume
 
 ORIENTATIONS = [np.c_[axes, signs] for axes in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 OWN_SPACING = (2, 1.5, 3)

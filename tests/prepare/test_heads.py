@@ -6,11 +6,11 @@ from scipy import ndimage
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare import head, prepare, resolve_preparation
 from rvae_mri.prepare.bias import bias_field
 from rvae_mri.prepare.scan import trim
 from rvae_mri.study import load_study, read_volume
-from rvae_mri.volume import Volume
 
 
 def with_skull(scan, scalp=1.5, air=0.0):

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import pipeline
-from rvae_mri.prepare.parallel import parallel_map
 
 
 def test_results_keep_their_order_when_a_later_one_finishes_first():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from rvae_mri.config import PreparationSettings
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare import prepare, resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile, contrast_profile, unlike_cohort
 from rvae_mri.study import load_study
-from rvae_mri.volume import Volume
 
 
 def prepare_all(folder):

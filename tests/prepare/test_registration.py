@@ -3,13 +3,13 @@ import pytest
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.prepare import alignment, prepare, to_template
 from rvae_mri.prepare.scan import moved
 from rvae_mri.prepare.template import load_template
 from rvae_mri.resample import resample
-from rvae_mri.simulate.cohort import write_cohort
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import load_study, read_volume
-from rvae_mri.volume import Grid, Volume
 
 
 @pytest.fixture(scope="module")

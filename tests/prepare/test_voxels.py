@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare import prepare
-from rvae_mri.volume import Volume
 
 CENTRE = (9, 11, 6)  # on the working grid; voxel (11, 15, 8) of the phantom
 

@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage
 
 from rvae_mri.config import load_settings
+from rvae_mri.geometry import Volume
+from rvae_mri.inference.lesions import find_lesions
+from rvae_mri.outputs.folder import ResultFolder, RunRecord, SubjectRecord
 from rvae_mri.report.preview import write_preview
-from rvae_mri.results import ResultFolder, RunRecord, SubjectRecord
-from rvae_mri.scoring.lesions import find_lesions
 from rvae_mri.study import Source, Study, Subject, write_volume
-from rvae_mri.volume import Volume
 
 THRESHOLD = 0.3
 

@@ -7,10 +7,10 @@ import pytest
 from sklearn import metrics as sklearn
 
 from rvae_mri.errors import RvaeError, StudyError
+from rvae_mri.geometry import Volume
+from rvae_mri.outputs.summary import write_summary
 from rvae_mri.study import Source, read_lesion_mask, read_volume, write_volume
-from rvae_mri.volume import Volume
 from rvae_mri.workflows.evaluate import evaluate
-from rvae_mri.workflows.summary import write_summary
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
+from rvae_mri.geometry import Volume
 from rvae_mri.report.preview import FOUND_COLOUR, TILE, TRUE_COLOUR, draw_preview
-from rvae_mri.volume import Volume
 
 SHAPE = (30, 36, 40)
 

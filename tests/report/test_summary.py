@@ -5,8 +5,8 @@ import nibabel
 import pytest
 
 from rvae_mri.errors import RvaeError
-from rvae_mri.results import SubjectRecord
-from rvae_mri.workflows.summary import write_summary
+from rvae_mri.outputs.folder import SubjectRecord
+from rvae_mri.outputs.summary import write_summary
 
 
 def test_tables_agree_with_the_mask(bench):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rvae_mri.scoring.cohort import CohortScores, score_subject
-from rvae_mri.volume import Volume
+from rvae_mri.geometry import Volume
+from rvae_mri.scoring.pooling import CohortScores, score_subject
 
 SHAPE = (10, 10, 10)
 EVERYWHERE = np.ones(SHAPE, bool)

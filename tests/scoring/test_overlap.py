@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from rvae_mri.geometry import Grid
 from rvae_mri.scoring.overlap import Overlap, compare_masks
-from rvae_mri.volume import Grid
 
 SHAPE = (24, 26, 14)
 GRID = Grid(SHAPE, np.diag([1.0, -2.0, 5.0, 1.0]))

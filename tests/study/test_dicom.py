@@ -8,9 +8,9 @@ import pytest
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from rvae_mri.errors import StudyError, SubjectError
+from rvae_mri.geometry import Grid
 from rvae_mri.resample import resample
 from rvae_mri.study import Source, dicom, load_study, read_volume, to_image, write_manifest
-from rvae_mri.volume import Grid
 
 pytest.importorskip("dcm2niix")
 

@@ -8,9 +8,9 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.resample import resample
 from rvae_mri.study import Source, read_grid, read_lesion_mask, read_volume, to_image, write_volume
-from rvae_mri.volume import Grid, Volume
 
 GEOMETRY = (
     "qform_code",

@@ -6,8 +6,8 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.resample import resample
-from rvae_mri.volume import Grid, Volume
 
 
 def centred(shape, matrix):

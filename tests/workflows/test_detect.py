@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rvae_mri
-from rvae_mri.results import ResultFolder
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.workflows import subject as subject_module
 from tests.workflows.support import TINY_OPTIONS, cli, contents, maps, read_map, statuses, table
 

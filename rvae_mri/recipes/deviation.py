@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rvae_mri.contrasts import CONTRASTS, signatures
-from rvae_mri.scoring import filters
-from rvae_mri.scoring.heatmap import project
+from rvae_mri.inference import filters
+from rvae_mri.recipes.heatmap import project
 
 CERTAIN_Z = 2.7
 """Past this, a voxel is taken for a lesion."""

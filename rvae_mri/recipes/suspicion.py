@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rvae_mri.scoring import filters
-from rvae_mri.scoring.deviation import CERTAIN_Z
+from rvae_mri.inference import filters
+from rvae_mri.recipes.deviation import CERTAIN_Z
 
 POSSIBLE_Z = 1.5
 """Voxels this deviant are not trusted next to a lesion."""

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rvae_mri.files import atomic, write_text
-from rvae_mri.results import ResultFolder
+from rvae_mri.outputs.destination import claim, sweep
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.study import Study, Subject
-from rvae_mri.workflows.destination import claim, sweep
 
 RESULTS = "rvae-mri"
 VISIT = re.compile(r"sub-[a-zA-Z0-9+]+(?:_ses-[a-zA-Z0-9+]+)?")

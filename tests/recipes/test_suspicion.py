@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from rvae_mri.scoring.deviation import deviation
-from rvae_mri.training.suspicion import suspect
+from rvae_mri.recipes.deviation import deviation
+from rvae_mri.recipes.suspicion import suspect
 
 BRAIN = torch.ones(40, 30, 30, dtype=torch.bool)
 LEFT, RIGHT = (slice(4, 12), slice(10, 18), slice(10, 18)), (slice(28, 36), slice(10, 18), slice(10, 18))

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from rvae_mri.config import Settings
 from rvae_mri.contrasts import signatures
-from rvae_mri.scoring import filters
-from rvae_mri.scoring.median import median_filter
-from rvae_mri.scoring.prediction import Prediction
+from rvae_mri.inference import filters
+from rvae_mri.inference.median import median_filter
+from rvae_mri.inference.prediction import Prediction
 
 CLEAR_EXCESS = 0.3
 """Past about this share of the tissue's intensity, a larger residual is no more evidence of a lesion."""

@@ -5,10 +5,10 @@ from nibabel.eulerangles import euler2mat
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 
 from rvae_mri.errors import SettingsError
-from rvae_mri.scoring.atlas import Atlas, read_atlas
-from rvae_mri.scoring.lesions import find_lesions
+from rvae_mri.geometry import Volume
+from rvae_mri.inference.atlas import Atlas, read_atlas
+from rvae_mri.inference.lesions import find_lesions
 from rvae_mri.study import write_volume
-from rvae_mri.volume import Volume
 
 AFFINE = from_matvec(np.diag([4.0, 4, 4]), [100, -50, 20])  # all of the brain is at positive x
 

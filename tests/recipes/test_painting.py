@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rvae_mri.simulate.lesions import LesionPainter
+from rvae_mri.recipes.painting import LesionPainter
 
 BRAIN = torch.zeros(64, 3, 32, 32)
 BRAIN[..., 4:28, 4:28] = 1

@@ -8,8 +8,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from rvae_mri.errors import SettingsError, SubjectError
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.study import Source, read_volume
-from rvae_mri.volume import Array, Volume
 
 
 @dataclass(frozen=True)

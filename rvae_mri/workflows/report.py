@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvae_mri.errors import RvaeError
+from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.outputs.mni import write_frequency
+from rvae_mri.outputs.summary import write_summary
 from rvae_mri.progress import Progress, log, silent
-from rvae_mri.results import ResultFolder
 from rvae_mri.study import Study, load_study
 from rvae_mri.workflows.evaluate import evaluate
 from rvae_mri.workflows.outcome import Outcome
-from rvae_mri.workflows.summary import write_summary
-from rvae_mri.workflows.template import write_frequency
 
 
 def rebuild_report(out: str | Path, *, workers: int | None = None) -> Outcome:

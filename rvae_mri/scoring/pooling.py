@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.scoring.metrics import Curve, ScoreHistograms, VoxelScores
 from rvae_mri.scoring.overlap import compare_masks, dice
-from rvae_mri.volume import Array, Volume
 
 RESAMPLES = 1000
 

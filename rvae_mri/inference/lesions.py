@@ -7,9 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from rvae_mri.boxes import bounding_box
-from rvae_mri.scoring.atlas import Atlas
-from rvae_mri.volume import Array, Volume
+from rvae_mri.geometry import Array, Volume, bounding_box
+from rvae_mri.inference.atlas import Atlas
 
 Side = Literal["left", "right", "both"]
 

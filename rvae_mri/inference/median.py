@@ -6,8 +6,7 @@ GIL while it does. The rest is laying each window out as one such row with as li
 
 import numpy as np
 
-from rvae_mri.boxes import bounding_box
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array, bounding_box
 
 
 def median_filter(array: Array, size: tuple[int, int, int], where: Array | None = None) -> Array:

@@ -7,15 +7,15 @@ import torch
 from torch import Generator, Tensor
 
 from rvae_mri.config import PLANES, Settings
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import Prepared
 from rvae_mri.progress import Progress, silent
-from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.recipes.roster import Roster
 from rvae_mri.simulate.outliers import add_outliers
 from rvae_mri.training import loop
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.pool import Pool
-from rvae_mri.training.roster import Roster
 from rvae_mri.training.step import Batch
 
 ROUNDS = 6

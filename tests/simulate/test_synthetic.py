@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rvae_mri.errors import SettingsError
-from rvae_mri.simulate.cohort import write_cohort
+from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import load_study, read_volume
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rvae_mri.errors import RvaeError
 from rvae_mri.files import digest, write_text
-from rvae_mri.scoring.lesions import Lesion
+from rvae_mri.inference.lesions import Lesion
 
 MAPS = ("heatmap", "mask", "reconstruction", "region")
 METRICS_FORMAT = 1

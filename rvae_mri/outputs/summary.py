@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from rvae_mri.outputs.destination import exclusive, require_writable
+from rvae_mri.outputs.folder import ResultFolder, SubjectRecord
 from rvae_mri.progress import stage
 from rvae_mri.report.page import write_page
 from rvae_mri.report.tables import lesion_table, subject_table, write_table
-from rvae_mri.results import ResultFolder, SubjectRecord
-from rvae_mri.workflows.destination import exclusive, require_writable
 
 
 def write_summary(out: str | Path) -> list[SubjectRecord]:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from rvae_mri.geometry import Volume
+from rvae_mri.outputs.destination import exclusive
+from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import TemplateTransform
-from rvae_mri.prepare.parallel import parallel_map
 from rvae_mri.progress import log, stage
-from rvae_mri.results import ResultFolder
 from rvae_mri.study import Source, read_volume, write_volume
-from rvae_mri.volume import Volume
-from rvae_mri.workflows.destination import exclusive
 
 
 def template_files(folder: ResultFolder, subject: str) -> dict[str, Path]:

@@ -15,12 +15,12 @@ from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from rvae_mri.errors import SettingsError
-from rvae_mri.prepare.parallel import parallel_map
+from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare.template import load_template
 from rvae_mri.progress import Progress, silent
 from rvae_mri.resample import resample
 from rvae_mri.study import write_volume
-from rvae_mri.volume import Array, Grid, Volume
 
 Lesions = Literal["bright", "dark", "both", "none"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from rvae_mri.scoring.median import median_filter
+from rvae_mri.inference.median import median_filter
 
 
 @pytest.mark.parametrize("size", [(3, 3, 3), (5, 5, 5), (5, 3, 1), (1, 7, 7), (7, 1, 3), (1, 1, 1)])

@@ -5,14 +5,14 @@ from torch import Generator, Tensor
 from torch.nn.functional import softplus
 
 from rvae_mri.config import Settings
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.prepare import Prepared
-from rvae_mri.scoring.deviation import deviation
-from rvae_mri.scoring.prediction import Predictor
-from rvae_mri.simulate.lesions import LesionPainter, vary_scanner
-from rvae_mri.training.cohort_task import CohortTask, plane_axes
-from rvae_mri.training.roster import Roster
+from rvae_mri.recipes.deviation import deviation
+from rvae_mri.recipes.painting import LesionPainter, vary_scanner
+from rvae_mri.recipes.roster import Roster
+from rvae_mri.recipes.suspicion import suspect
+from rvae_mri.recipes.task import CohortTask, plane_axes
 from rvae_mri.training.step import Batch
-from rvae_mri.training.suspicion import suspect
 
 
 class LesionTask(CohortTask):

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
+from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.likelihoods import Gaussian
 from rvae_mri.model.vae import Output
-from rvae_mri.scoring.heatmap import excess
-from rvae_mri.scoring.prediction import Predictor
+from rvae_mri.recipes.heatmap import excess
 
 
 class NextSlice(nn.Module):

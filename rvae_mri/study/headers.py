@@ -2,7 +2,7 @@
 
 from nibabel.nifti1 import Nifti1Header
 
-from rvae_mri.volume import Array
+from rvae_mri.geometry import Array
 
 _FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),

@@ -3,9 +3,9 @@ import pytest
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import StudyError
+from rvae_mri.geometry import Volume
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.study import Study
-from rvae_mri.volume import Volume
 
 
 def test_spacing_is_the_median_along_each_anatomical_axis(phantom, make_subject, tmp_path):

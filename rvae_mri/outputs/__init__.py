@@ -1,0 +1,1 @@
+"""The output folder: its files, whose they are, and which are current."""

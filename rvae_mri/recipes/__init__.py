@@ -1,0 +1,1 @@
+"""The methods: each with its network, batches, loss and heatmap."""
