@@ -14,8 +14,9 @@ from rvae_mri.config import Settings
 from rvae_mri.detector.networks import build_predictor
 from rvae_mri.detector.weights import read_weights, write_model
 from rvae_mri.geometry import Array, Volume
+from rvae_mri.inference.mask import lesion_mask
 from rvae_mri.inference.prediction import Predictor
-from rvae_mri.model_card import ModelCard, TrainingRecord
+from rvae_mri.model_card import UNDERTRAINED, ModelCard, TrainingRecord
 from rvae_mri.prepare import Prepared, prepare
 from rvae_mri.prepare.quality import unlike_cohort
 from rvae_mri.progress import stage
@@ -87,25 +88,26 @@ class Detector:
         return cls(card, predictor, place)
 
     def detect(
-        self, subject: Subject, *, threshold: float | None = None, cache: Path | None = None
+        self, subject: Subject, *, threshold: float | None = None, cache: str | Path | None = None
     ) -> Detection:
         """Prepare the subject as the training cohort was, and map its lesions."""
-        return self.detect_prepared(prepare(subject, self.settings.preparation, cache), threshold=threshold)
+        threshold = self.card.threshold_for(threshold)
+        prepared = prepare(subject, self.settings.preparation, Path(cache) if cache else None)
+        return self.detect_prepared(prepared, threshold=threshold)
 
     def detect_prepared(self, prepared: Prepared, *, threshold: float | None = None) -> Detection:
         with _GPU_TURNS if self.device.type == "cuda" else nullcontext():
             healthy, heat = self._on_device(prepared)
         with stage("filtering"):
             scores = prepared.to_input(heat)
-            lesion = scores.data > self.card.cut(threshold)
             volumes = {
                 "heatmap": scores,
-                "mask": scores.holding((lesion & prepared.region.data).view(np.uint8)),
+                "mask": lesion_mask(scores, prepared.region, self.card.threshold_for(threshold)),
                 "reconstruction": prepared.to_scan(healthy),
                 "region": scores.holding(prepared.region.data.astype(np.uint8)),
             }
         flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))
-        return Detection(volumes, flags, prepared.notes)
+        return Detection(volumes, flags + (UNDERTRAINED,) * self.training.undertrained, prepared.notes)
 
     def _on_device(self, prepared: Prepared) -> tuple[Array, Array]:
         """The healthy reference contrast and the heatmap, on the working grid."""

@@ -1,6 +1,7 @@
 """From a study to a detector: check, measure the cohort, write the plan down, then train."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
@@ -17,13 +18,14 @@ from rvae_mri.detector.networks import build_task
 from rvae_mri.detector.search import search_beta
 from rvae_mri.detector.weights import checksum, serialise
 from rvae_mri.files import digest
-from rvae_mri.model_card import ModelCard, TrainingRecord
+from rvae_mri.model_card import ModelCard, TrainingRecord, fingerprint, flattened
 from rvae_mri.prepare import resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile
 from rvae_mri.progress import Progress, log, silent, stage
 from rvae_mri.recipes.roster import Roster
 from rvae_mri.recipes.task import CohortTask
-from rvae_mri.study import Study
+from rvae_mri.study import Study, Subject
+from rvae_mri.study.identity import files_digest, training_set
 from rvae_mri.training import distributed
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.devices import resolve_device
@@ -60,60 +62,63 @@ def train(
     Subjects that cannot be used are left out, and listed in `detector.training.failed`.
     """
     place = resolve_device(device)
-    if start_from:
-        chosen = plan.fine_tuning_settings(settings, overrides or {}, start_from.settings, place)
-    else:
-        chosen = plan.starting_settings(settings, overrides or {}, place)
-    subjects, held_out = plan.split_people(study, chosen.holdout, chosen.training.seed)
-    scans = resolve_preparation(study, chosen.preparation)
+    asked = plan.requested(settings, overrides or {}, start_from.settings if start_from else None, place)
+    subjects, held_out = plan.split_people(study, asked.holdout, asked.training.seed)
+    scans = resolve_preparation(study, asked.preparation)
     roster = Roster(subjects, scans, cache=Path(cache) if cache else None, workers=workers, progress=progress)
-    chosen, notes = plan.derive(chosen.model_copy(update={"preparation": scans}), roster)
-    record = _record(study, roster, chosen, [subject.id for subject in held_out], notes, start_from)
-    if previous and previous.training.key == record.key:
+    ids = _ids(study, roster, held_out)
+    if previous and _is_current(previous.card, asked, start_from, roster):
         log.info("The model is current, so it is not trained again.")
-        return _with_failures(previous, record.failed)
-    for note in notes:
-        log.info("%s", note)
-    with distributed.process_group(), stage("training"):
-        key = digest(record.key, distributed.world_size())
-        resumable = Checkpoint(Path(checkpoint), key) if checkpoint else None
-        return _Trainer(roster, place, start_from, progress).detector(chosen, record, resumable)
-
-
-def _record(
-    study: Study,
-    roster: Roster,
-    settings: Settings,
-    held_out: Sequence[str],
-    notes: Sequence[str],
-    start_from: Detector | None,
-) -> TrainingRecord:
-    """What is known before training."""
-    facts: dict[str, Any] = {
-        "subjects": [subject.id for subject in roster.subjects],
-        "keys": roster.keys,
-        "people": sorted({subject.person for subject in roster.subjects}),
-        "held_out": held_out,
-        "started_from": start_from.fingerprint if start_from else None,
-    }
-    key = digest(version("rvae-mri"), settings.model_dump(mode="json"), facts)
-    return TrainingRecord(
-        key=key,
-        # Model folders get passed around, so they name files from the study's folder on.
-        failed={name: cause.replace(f"{study.root}{os.sep}", "") for name, cause in roster.failed.items()},
+        return _with_ids(previous, ids)
+    chosen, notes = plan.derive(asked.model_copy(update={"preparation": scans}), roster)
+    own = training_set(roster.subjects, scans.contrasts, workers)
+    record = TrainingRecord(
+        requested=flattened(asked.model_dump(mode="json")),
+        sets=(own, *(start_from.training.sets if start_from else ())),
+        undertrained=plan.is_undertrained(chosen) and (not start_from or start_from.training.undertrained),
         steps=(),
         losses=(),
         notes=tuple(notes),
         profile=cohort_profile(roster.profiles),
-        **facts,
+        started_from=start_from.fingerprint if start_from else None,
+        **ids,
+    )
+    for note in notes:
+        log.info("%s", note)
+    with distributed.process_group(), stage("training"):
+        inputs = (roster.keys, chosen.model_dump(mode="json"), record.started_from)
+        key = digest(version("rvae-mri"), inputs, distributed.world_size())
+        resumable = Checkpoint(Path(checkpoint), key) if checkpoint else None
+        return _Trainer(roster, place, start_from, progress).detector(chosen, record, resumable)
+
+
+def _ids(study: Study, roster: Roster, held_out: Sequence[Subject]) -> dict[str, Any]:
+    """The part of the record that is never saved."""
+    return {
+        "subjects": tuple(subject.id for subject in roster.subjects),
+        "people": tuple(sorted({subject.person for subject in roster.subjects})),
+        "held_out": tuple(subject.id for subject in held_out),
+        "failed": {name: cause.replace(f"{study.root}{os.sep}", "") for name, cause in roster.failed.items()},
+    }
+
+
+def _is_current(card: ModelCard, asked: Settings, start_from: Detector | None, roster: Roster) -> bool:
+    """No scan is new, and none is lacking but those of subjects that fail, which may be out of reach."""
+    own = card.training.sets[0]
+    if card.differences(asked, start_from.fingerprint if start_from else None):
+        return False
+    contrasts = asked.preparation.contrasts or {name for s in roster.subjects for name in s.images}
+    files = Counter(files_digest(subject, own.contrasts, own.prefix) for subject in roster.subjects)
+    lacking = len(own.files) - files.total()
+    return (
+        set(contrasts) == set(own.contrasts) and files <= Counter(own.files) and lacking <= len(roster.failed)
     )
 
 
-def _with_failures(detector: Detector, failed: dict[str, str]) -> Detector:
-    """Subjects that fail do not shape the weights, so only the record of them needs to follow the study."""
-    if detector.training.failed == failed:
+def _with_ids(detector: Detector, ids: dict[str, Any]) -> Detector:
+    record = detector.training.model_copy(update=ids)
+    if record == detector.training:
         return detector
-    record = detector.training.model_copy(update={"failed": failed})
     return replace(detector, card=detector.card.model_copy(update={"training": record}))
 
 
@@ -135,12 +140,14 @@ class _Trainer:
             note = plan.note("scoring.median_voxels", settings.scoring.median_voxels)
             log.info("%s", note)
             learnt["notes"] = (*record.notes, note)
+        weights = checksum(serialise(task.predictor.network))
         card = ModelCard(
-            weights_sha256=checksum(serialise(task.predictor.network)),
+            fingerprint=fingerprint(weights, settings.model_dump(mode="json")),
+            weights_sha256=weights,
             threshold=threshold,
             settings=settings,
             versions={name: version(name) for name in LIBRARIES},
-            training=TrainingRecord(**record.model_dump() | learnt | asdict(history.thinned(CURVE_POINTS))),
+            training=TrainingRecord(**dict(record) | learnt | asdict(history.thinned(CURVE_POINTS))),
         )
         log.info("Threshold: %.3g", card.threshold)
         return Detector(card, task.predictor, self.device)

@@ -12,6 +12,7 @@ from rvae_mri.config import PLANES, Settings, load_settings, override
 from rvae_mri.contrasts import CONTRASTS, signatures
 from rvae_mri.errors import SettingsError
 from rvae_mri.files import digest
+from rvae_mri.model.divergences import Divergence
 from rvae_mri.progress import log
 from rvae_mri.recipes.roster import Roster
 from rvae_mri.study import Study, Subject
@@ -21,7 +22,31 @@ PAPER_EPOCHS = 400
 PAPER_MEDIAN = (7, 7, 1)
 BRAIN_VOXELS_A_STEP = 4000
 STEP_RANGE = (1500, 6000)
+FEWEST_STEPS = 300
 FINE_TUNING_SHARE = 1 / 3
+
+
+def requested(
+    source: Settings | str | Path | None,
+    overrides: Mapping[str, Any],
+    start: Settings | None,
+    device: torch.device,
+) -> Settings:
+    """The settings as asked for, checked before any scan is read. `start` is the model to fine-tune."""
+    if start:
+        settings = fine_tuning_settings(source, overrides, start, device)
+    else:
+        settings = starting_settings(source, overrides, device)
+    objective = settings.objective
+    if objective.beta != "auto":
+        Divergence(objective.divergence, objective.beta)
+    elif objective.divergence == "kl":
+        raise SettingsError("The kl divergence has no exponent to search for. Set beta = 0.")
+    return settings
+
+
+def is_undertrained(settings: Settings) -> bool:
+    return int(settings.training.steps) < FEWEST_STEPS
 
 
 def starting_settings(

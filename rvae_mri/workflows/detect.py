@@ -72,7 +72,7 @@ def _holds_results(folder: ResultFolder) -> bool:
 
 def make_job(study: Path, out: Path, card: ModelCard, outputs: Outputs, machine: Machine) -> Job:
     atlas, atlas_key = load_atlas(outputs)
-    threshold = card.cut(outputs.threshold)
+    threshold = card.threshold_for(outputs.threshold)
     origin = digest(str(study.expanduser().resolve()))
     return Job(ResultFolder(out), card, machine, origin, threshold, outputs.space == "mni", atlas, atlas_key)
 
@@ -161,7 +161,7 @@ def _run_record(card: ModelCard) -> RunRecord:
         threshold=card.threshold,
         settings=card.settings.model_dump(mode="json"),
         versions=card.versions,
-        training_subjects=len(card.training.subjects),
+        training_subjects=card.training.subject_count,
         steps=card.training.steps,
         losses=card.training.losses,
         notes=card.training.notes,

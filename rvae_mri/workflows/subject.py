@@ -18,6 +18,7 @@ from rvae_mri.prepare import Prepared, prepare, subject_key, to_template
 from rvae_mri.progress import stage
 from rvae_mri.report.preview import write_preview
 from rvae_mri.study import Source, Subject, read_volume, write_volume
+from rvae_mri.study.identity import trained_on
 from rvae_mri.workflows.options import Machine
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def _detect(job: Job, subject: Subject, detector: "Detector") -> SubjectRecord:
         key=_key(subject, prepared.key),
         reference=reference,
         reference_digest=subject.images[reference].digest(),
-        trained_on=_trained_on(job.card, prepared),
+        trained_on=trained_on(job.card.training, subject, ()),
         flags=detection.flags,
         notes=tuple(dict.fromkeys((*subject.notes, *detection.notes))),
         measures=prepared.measures,
@@ -155,14 +156,3 @@ def _described(job: Job, subject: Subject) -> dict[str, Any]:
     """The parts of a record that can change while the maps stay good."""
     details = {"person": subject.person, "session": subject.session, "site": subject.site}
     return {"origin": job.origin, "columns": details | subject.columns}
-
-
-def _trained_on(card: ModelCard, prepared: Prepared) -> bool | None:
-    """None for a training subject's id on other scans: two studies can each have a `patient01`."""
-    if prepared.key in card.training.keys:
-        return True
-    return (
-        None
-        if prepared.subject.id in card.training.subjects
-        else prepared.subject.person in card.training.people
-    )

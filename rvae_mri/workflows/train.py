@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rvae_mri.errors import ModelError, SettingsError
-from rvae_mri.model_card import CARD_NAME, ModelCard
+from rvae_mri.model_card import CARD_NAME
 from rvae_mri.outputs.destination import CACHE, claim, exclusive, require_writable, sweep
 from rvae_mri.progress import Progress, silent, stage
 from rvae_mri.study import Study, load_study
@@ -33,16 +33,17 @@ def train_model(
     """
     model = Path(model)
     cohort = load_study(study, contrasts=recipe.contrasts(), subjects=subjects)
-    train_into(cohort, model, recipe, machine.caching_in(model), progress)
+    failed = train_into(cohort, model, recipe, machine.caching_in(model), progress)
     if not is_writer():
         return Outcome()
     if machine.cache is None or not Path(machine.cache).resolve().is_relative_to(model.resolve()):
         shutil.rmtree(model / CACHE, ignore_errors=True)
-    failed = ModelCard.read(model).training.failed
     return Outcome(tuple(subject.id for subject in cohort if subject.id not in failed), failed)
 
 
-def train_into(study: Study, model: Path, recipe: Recipe, machine: Machine, progress: Progress) -> None:
+def train_into(
+    study: Study, model: Path, recipe: Recipe, machine: Machine, progress: Progress
+) -> dict[str, str]:
     """Under torchrun every rank trains, and the first one writes."""
     if recipe.start_from and Path(recipe.start_from).resolve() == model.resolve():
         raise SettingsError(f"Fine-tuning would overwrite its starting model, {model}. Choose a new folder.")
@@ -53,10 +54,10 @@ def train_into(study: Study, model: Path, recipe: Recipe, machine: Machine, prog
             sweep(model)
             if machine.cache:
                 require_writable(machine.cache)
-        _train(study, model, recipe, machine, progress)
+        return _train(study, model, recipe, machine, progress)
 
 
-def _train(study: Study, model: Path, recipe: Recipe, machine: Machine, progress: Progress) -> None:
+def _train(study: Study, model: Path, recipe: Recipe, machine: Machine, progress: Progress) -> dict[str, str]:
     with stage("start-up"):
         from rvae_mri.detector import Detector, train
         from rvae_mri.training.distributed import barrier, process_group
@@ -80,7 +81,8 @@ def _train(study: Study, model: Path, recipe: Recipe, machine: Machine, progress
         )
         barrier()
     if is_writer():
-        if detector is not previous:
+        if not previous or detector.predictor is not previous.predictor:
             with stage("writing"):
                 detector.save(model)
         (model / CHECKPOINT).unlink(missing_ok=True)
+    return detector.training.failed

@@ -20,7 +20,7 @@ def test_participant_jobs_share_one_model_and_the_group_level_scores_them(bids):
     truths = [subject.lesion_mask for subject in load_study(bids)]
     cli("bids", bids, out, "participant", "--participant-label", "01", *TINY_OPTIONS)
     assert [path.name for path in out.glob("sub-*")] == ["sub-01"]
-    assert len(ModelCard.read(out / "rvae-mri/model").training.subjects) == 3
+    assert ModelCard.read(out / "rvae-mri/model").training.subject_count == 3
     printed = cli("bids", bids, out, "participant", "--participant_label", "sub-02", *TINY_OPTIONS)
     assert "not trained again" in printed
     cli("bids", bids, out, "group")

@@ -94,7 +94,7 @@ def test_a_broken_lesion_mask_costs_only_its_score(finished, study, out):
 
 def test_held_out_people_are_detected_and_marked(study, out):
     cli("run", study, out, *TINY_OPTIONS, "--holdout", 0.34)
-    (held_out,) = ModelCard.read(out / "model").training.held_out
+    (held_out,) = [row["subject"] for row in table(out / "subjects.csv") if row["trained_on"] == "false"]
     trained_on = json.loads((out / "metrics.json").read_text())["trained_on"]
     assert sorted([held_out, *trained_on]) == ["a", "b", "c"]
 

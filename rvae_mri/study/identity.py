@@ -1,0 +1,57 @@
+"""Knowing scans again by their contents, whatever they are called and wherever they lie."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from rvae_mri.errors import SubjectError
+from rvae_mri.files import digest
+from rvae_mri.model_card import TrainingRecord, TrainingSet
+from rvae_mri.parallel import parallel_map
+from rvae_mri.study.images import read_volume
+from rvae_mri.study.subjects import Subject
+
+
+def files_digest(subject: Subject, contrasts: Sequence[str], prefix: Sequence[object] = ()) -> str:
+    """Of every file that a model reads, which never includes the lesion mask."""
+    scans = [subject.images[name].digest() for name in contrasts if name in subject.images]
+    return digest(*prefix, scans, subject.brain_mask.digest() if subject.brain_mask else None)
+
+
+def voxels_digest(subject: Subject, contrasts: Sequence[str]) -> str:
+    """Of the reference scan's values. Compressing, converting, reorienting or padding it changes nothing."""
+    reference = next((name for name in contrasts if name in subject.images), None)
+    if reference is None:
+        raise SubjectError(f"No {' or '.join(contrasts)} scan was found.")
+    values = read_volume(subject.images[reference]).data.ravel("K")
+    return hashlib.sha256(np.sort(values[values != 0]).astype("<f4").tobytes()).hexdigest()
+
+
+def training_set(subjects: Sequence[Subject], contrasts: Sequence[str], workers: int | None) -> TrainingSet:
+    pairs = parallel_map(
+        lambda s: (files_digest(s, contrasts), voxels_digest(s, contrasts)), subjects, workers
+    )
+    files, voxels = zip(*pairs, strict=True)
+    return TrainingSet(contrasts=tuple(contrasts), files=files, voxels=voxels)
+
+
+def is_among(subject: Subject, scans: TrainingSet) -> bool:
+    """Scans that cannot be read are not."""
+    try:
+        if files_digest(subject, scans.contrasts, scans.prefix) in scans.files:
+            return True
+        return bool(scans.voxels) and voxels_digest(subject, scans.contrasts) in scans.voxels
+    except SubjectError:
+        return False
+
+
+def trained_on(training: TrainingRecord, subject: Subject, study: Sequence[Subject]) -> bool | None:
+    """Whether any of this person's visits in the study trained the model, or one that it started from.
+
+    Where the record has ids, None for a training id on other scans: two studies can each have a `patient01`.
+    """
+    visits = [subject, *(other for other in study if other.person == subject.person and other != subject)]
+    if any(is_among(visit, scans) for visit in visits for scans in training.sets):
+        return True
+    return None if subject.id in training.subjects else subject.person in training.people
