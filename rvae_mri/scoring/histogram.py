@@ -27,7 +27,7 @@ class Histogram:
 
     @classmethod
     def of(cls, scores: Array) -> Self:
-        ordered = np.sort(scores)[::-1]
+        ordered = np.sort(scores.astype(np.promote_types(scores.dtype, np.float32), copy=False))[::-1]
         if not np.isfinite(ordered[[0, -1]] if len(ordered) else 0).all():
             raise ValueError("Scores must be finite.")
         ranks = _bin_edges(len(ordered), FINE)

@@ -24,12 +24,18 @@ class Curve:
     """Voxels at or above each of the descending `cuts`, the last of which takes them all.
 
     The counts may have leading axes, such as subjects, and the figures then have those too. A figure that is
-    undefined, because there is no lesion voxel or no healthy one, is NaN.
+    undefined, because there is no lesion voxel or no healthy one, is NaN. `unscored` counts the lesion voxels
+    that have no score: Dice takes them as missed, and the areas leave them out.
     """
 
     cuts: Array
     hits: Array
     false_alarms: Array
+    unscored: Array | int = 0
+
+    @property
+    def lesion_voxels(self) -> Array:
+        return self.hits[..., -1] + self.unscored
 
     @property
     def recall(self) -> Array:
@@ -46,7 +52,9 @@ class Curve:
     @property
     def dice(self) -> Array:
         """At each cut. Finding nothing where there is nothing scores 1."""
-        return _ratio(2 * self.hits, self.hits + self.false_alarms + self.hits[..., -1:], otherwise=1)
+        return _ratio(
+            2 * self.hits, self.hits + self.false_alarms + self.lesion_voxels[..., None], otherwise=1
+        )
 
     @property
     def auroc(self) -> Array:
@@ -61,7 +69,7 @@ class Curve:
     @property
     def best_dice(self) -> Array:
         """At the cut that the truth favours, so an upper bound on what a threshold can reach."""
-        return np.where(self.hits[..., -1] > 0, self.dice.max(-1), np.nan)[()]
+        return np.where(self.lesion_voxels > 0, self.dice.max(-1), np.nan)[()]
 
     @property
     def best_cut(self) -> Array:
@@ -70,26 +78,26 @@ class Curve:
 
 @dataclass(frozen=True)
 class ScoreHistograms:
-    """The scores of the lesion voxels and of the healthy ones."""
+    """The scores of the lesion voxels and of the healthy ones, and how many lesion voxels have none."""
 
     lesion: Histogram
     healthy: Histogram
+    unscored: int = 0
 
     @classmethod
-    def of(cls, scores: Array, truth: Array) -> Self:
-        scores = scores.astype(np.promote_types(scores.dtype, np.float32), copy=False)
-        truth = truth.astype(bool, copy=False)
-        return cls(Histogram.of(scores[truth]), Histogram.of(scores[~truth]))
+    def of(cls, lesion: Array, healthy: Array, unscored: int = 0) -> Self:
+        return cls(Histogram.of(lesion), Histogram.of(healthy), unscored)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        return cls(Histogram.joined([p.lesion for p in parts]), Histogram.joined([p.healthy for p in parts]))
+        lesion, healthy = [part.lesion for part in parts], [part.healthy for part in parts]
+        return cls(Histogram.joined(lesion), Histogram.joined(healthy), sum(part.unscored for part in parts))
 
     def rebinned(self, share: float) -> Self:
-        return type(self)(self.lesion.rebinned(share), self.healthy.rebinned(share))
+        return type(self)(self.lesion.rebinned(share), self.healthy.rebinned(share), self.unscored)
 
     def curve(self, cuts: Array) -> Curve:
-        return Curve(cuts, self.lesion.at_least(cuts), self.healthy.at_least(cuts))
+        return Curve(cuts, self.lesion.at_least(cuts), self.healthy.at_least(cuts), self.unscored)
 
 
 class VoxelScores:
@@ -98,18 +106,21 @@ class VoxelScores:
     def __init__(self) -> None:
         self._pooled: list[ScoreHistograms] = []
         self._subjects: list[ScoreHistograms] = []
+        self._everyone: ScoreHistograms | None = None
 
     def __len__(self) -> int:
         return len(self._subjects)
 
     def add(self, scores: Array, truth: Array) -> None:
         """Add one subject, as arrays of one shape. A higher score is more like a lesion."""
-        self.include(ScoreHistograms.of(scores, truth))
+        truth = truth.astype(bool, copy=False)
+        self.include(ScoreHistograms.of(scores[truth], scores[~truth]))
 
     def include(self, subject: ScoreHistograms) -> None:
         """The quick half of `add`, for callers who make the histograms on other threads."""
         self._subjects.append(subject.rebinned(COARSE))
         self._pooled.append(subject)
+        self._everyone = None
         # Merging like the carries of a counter keeps both the parts and each score's roundings few.
         count = len(self)
         while count % MERGED_AT_ONCE == 0:
@@ -119,20 +130,25 @@ class VoxelScores:
 
     def curve(self) -> Curve:
         """Of all voxels pooled."""
-        pooled = ScoreHistograms.joined(self._pooled)
+        pooled = self._joined()
         return pooled.curve(_cuts(pooled.lesion.values, pooled.healthy.values))
 
     def subject_curves(self) -> Curve:
         """A row for each subject, at common cuts spread over both kinds of voxel."""
-        pooled = ScoreHistograms.joined(self._pooled)
+        pooled = self._joined()
         cuts = _cuts(_spread(pooled.lesion, SUBJECT_CUTS), _spread(pooled.healthy, SUBJECT_CUTS // 4))
         curves = [subject.curve(cuts) for subject in self._subjects]
-        return Curve(cuts, np.stack([c.hits for c in curves]), np.stack([c.false_alarms for c in curves]))
+        hits, false_alarms = np.stack([c.hits for c in curves]), np.stack([c.false_alarms for c in curves])
+        return Curve(cuts, hits, false_alarms, np.array([c.unscored for c in curves]))
 
     def subject_dice(self, cut: float | Array) -> Array:
         """Each subject's Dice if scores of at least `cut` were called lesion."""
         cuts = np.array([cut, -np.inf])
         return np.array([subject.curve(cuts).dice[0] for subject in self._subjects])
+
+    def _joined(self) -> ScoreHistograms:
+        self._everyone = self._everyone or ScoreHistograms.joined(self._pooled)
+        return self._everyone
 
 
 def _spread(histogram: Histogram, count: int) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from rvae_mri.geometry import Array, Grid, bounding_box
@@ -48,7 +49,10 @@ def dice(found: Array, truth: Array) -> float:
 
 
 def _hd95(found: Array, truth: Array, axes_mm: Array) -> float:
-    """The larger of the two 95th percentiles of distance from one surface to the other."""
+    """The larger of the two 95th percentiles of distance from one surface to the other.
+
+    MONAI gives the same figure, but through a distance map of the whole box, and on unsheared grids only.
+    """
     if not (found.any() and truth.any()):
         return np.nan if found.any() or truth.any() else 0.0
     first, second = (_surface(mask) @ axes_mm.T for mask in (found, truth))
@@ -62,8 +66,4 @@ def _far_distance(points: Array, targets: Array) -> float:
 
 def _surface(mask: Array) -> Array:
     """Indices of the voxels that have a face to the outside."""
-    padded, core = np.pad(mask, 1), slice(1, -1)
-    buried = padded[2:, core, core] & padded[:-2, core, core]
-    buried &= padded[core, 2:, core] & padded[core, :-2, core]
-    buried &= padded[core, core, 2:] & padded[core, core, :-2]
-    return np.transpose(np.unravel_index(np.flatnonzero(mask & ~buried), mask.shape))
+    return np.argwhere(mask & ~ndimage.binary_erosion(mask, mask=mask))

@@ -1,67 +1,36 @@
 """A cohort's figures from its subjects' scores, with bootstrap intervals."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
-
 import numpy as np
 
-from rvae_mri.geometry import Array, Volume
-from rvae_mri.scoring.metrics import Curve, ScoreHistograms, VoxelScores
-from rvae_mri.scoring.overlap import compare_masks, dice
+from rvae_mri.geometry import Array
+from rvae_mri.scoring.metrics import Curve, VoxelScores
+from rvae_mri.scoring.record import (
+    FORMAT_VERSION,
+    BaselineFigures,
+    Figures,
+    Intervals,
+    MaskFigures,
+    Measures,
+    Metrics,
+    SubjectMeasures,
+    VoxelFigures,
+    defined,
+)
+from rvae_mri.scoring.subject import BaselineKey, SubjectScores
 
 RESAMPLES = 1000
 
-# The cohort's figure, and the subject's measure that it is the mean of.
-MEANS = {
-    "subject_dice": "dice",
-    "whole_mask_dice": "whole_mask_dice",
-    "volume_difference_ml": "volume_difference_ml",
-    "lesion_count_difference": "lesion_count_difference",
-    "lesion_f1": "lesion_f1",
-    "hd95_mm": "hd95_mm",
-}
-
-
-@dataclass(frozen=True)
-class SubjectScores:
-    measures: dict[str, float]
-    heatmap: ScoreHistograms
-    baselines: dict[tuple[str, int], ScoreHistograms]  # by contrast and size of cube
-
-
-def score_subject(
-    heatmap: Array,
-    mask: Volume,
-    region: Array,
-    truth: Array,
-    ignored: Array | None,
-    baselines: dict[tuple[str, int], Array],
-) -> SubjectScores:
-    """Score everything on the same voxels: those of the boolean `region` that are not `ignored`."""
-    scored = region if ignored is None else region & ~ignored
-    found = mask.data if ignored is None else mask.data & ~ignored
-    labels = truth.T[scored.T]  # NIfTI arrays are in Fortran order, and are read faster that way
-
-    def histograms(scores: Array) -> ScoreHistograms:
-        return ScoreHistograms.of(scores.T[scored.T], labels)
-
-    overlap = compare_masks(found & scored, truth & scored, mask.grid)
-    outside = int(np.count_nonzero(truth) - np.count_nonzero(labels))
-    measures = asdict(overlap) | {
-        "whole_mask_dice": dice(found, truth),
-        "true_ml_not_analysed": outside * mask.grid.voxel_ml,
-    }
-    return SubjectScores(measures, histograms(heatmap), {k: histograms(v) for k, v in baselines.items()})
+Draws = dict[str, Array]  # each figure's value in each resampled cohort
 
 
 class CohortScores:
-    """Collects subjects, and gives the figures of `metrics.json`. An undefined figure is NaN."""
+    """Collects one group of subjects."""
 
     def __init__(self) -> None:
         self._people: list[str] = []
-        self._measures: list[dict[str, float]] = []
+        self._measures: list[Measures] = []
         self._heatmap = VoxelScores()
-        self._baselines: dict[tuple[str, int], VoxelScores] = {}
+        self._baselines: dict[BaselineKey, VoxelScores] = {}
 
     def __len__(self) -> int:
         return len(self._people)
@@ -77,24 +46,29 @@ class CohortScores:
         """Ours under "model", then each baseline's under its contrast."""
         return {"model": self._heatmap.curve()} | {c: s.curve() for c, (_, s) in self._best().items()}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Figures:
         weights = _resampling_weights(self._people)
-        figures, draws = _voxel_figures(self._heatmap, weights)
-        for name, measure in MEANS.items():
-            values = np.array([subject[measure] for subject in self._measures], float)
-            figures[name], draws[name] = _mean(values, np.ones(len(self))), _mean(values, weights)
-        baselines = {}
+        voxels, draws = _voxel_figures(self._heatmap, weights)
+        masks, mask_draws = _mask_figures(self._measures, weights)
+        baselines: dict[str, BaselineFigures] = {}
         for contrast, (cube, scores) in self._best().items():
             theirs, their_draws = _voxel_figures(scores, weights)
-            theirs["auprc_gain"] = figures["voxel_auprc"] - theirs["voxel_auprc"]
             their_draws["auprc_gain"] = draws["voxel_auprc"] - their_draws["voxel_auprc"]
-            baselines[contrast] = theirs | {"cube_voxels": cube, "intervals": _intervals(their_draws)}
-        counts = {
+            baselines[contrast] = {
+                **theirs,
+                "auprc_gain": defined(self._heatmap.curve().auprc - scores.curve().auprc),
+                "cube_voxels": cube,
+                "intervals": _intervals(their_draws),
+            }
+        return {
+            **voxels,
+            **masks,
             "subject_count": len(self),
-            "hd95_undefined_count": sum(bool(np.isnan(s["hd95_mm"])) for s in self._measures),
-            "true_ml_not_analysed": sum(s["true_ml_not_analysed"] for s in self._measures),
+            "hd95_undefined_count": sum(subject["hd95_mm"] is None for subject in self._measures),
+            "true_ml_not_analysed": sum(subject["true_ml_not_analysed"] for subject in self._measures),
+            "intervals": _intervals(draws | mask_draws),
+            "baselines": baselines,
         }
-        return figures | counts | {"intervals": _intervals(draws), "baselines": baselines}
 
     def _best(self) -> dict[str, tuple[int, VoxelScores]]:
         """For each contrast that every subject has, the cube with the higher AUPRC."""
@@ -106,25 +80,93 @@ class CohortScores:
         return best
 
 
-def _voxel_figures(scores: VoxelScores, weights: Array) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The figures, and their values in each resampled cohort."""
-    curve, subjects = scores.curve(), scores.subject_curves()
-    resampled = Curve(subjects.cuts, weights @ subjects.hits, weights @ subjects.false_alarms)
-    has_lesion = curve.hits[-1] > 0
+class Evaluation:
+    """Collects a study's subjects, and gives all of `metrics.json`."""
+
+    def __init__(self, baseline_contrasts: list[str]) -> None:
+        self.everyone, self._held_out = CohortScores(), CohortScores()
+        self.failed: dict[str, str] = {}
+        self._subjects: dict[str, SubjectMeasures] = {}
+        self._contrasts = baseline_contrasts
+
+    def add(self, subject: str, person: str, trained_on: bool | None, scores: SubjectScores) -> None:
+        self._subjects[subject] = {**scores.measures, "trained_on": trained_on}
+        self.everyone.add(person, scores)
+        if trained_on is False:
+            self._held_out.add(person, scores)
+
+    def metrics(self, not_scored: dict[str, str], results_key: str) -> Metrics:
+        figures, unseen = self.everyone.figures(), self._held_out
+        held_out = figures if len(unseen) == len(self.everyone) else unseen.figures() if unseen else None
+        return {
+            "format_version": FORMAT_VERSION,
+            **figures,
+            "trained_on": [name for name, measures in self._subjects.items() if measures["trained_on"]],
+            "held_out": held_out,
+            "subjects": self._subjects,
+            "failed": self.failed,
+            "notes": self._notes(figures),
+            "not_scored": not_scored,
+            "results_key": results_key,
+        }
+
+    def _notes(self, figures: Figures) -> list[str]:
+        notes = [
+            f"There is no {name.upper()} baseline, because not every scored subject has a usable scan."
+            for name in self._contrasts
+            if name not in figures["baselines"]
+        ]
+        outside_ml = figures["true_ml_not_analysed"]
+        true_ml = sum(subject["true_volume_ml"] for subject in self._subjects.values())
+        if outside_ml > 0.01 * true_ml:
+            notes.append(
+                f"{outside_ml / true_ml:.0%} of the true lesion volume ({outside_ml:.1f} ml) lies "
+                "outside the analysed voxels. It counts as missed, except in AUROC, AUPRC and the Dice "
+                "within those voxels."
+            )
+        if figures["voxel_auprc"] is None:
+            notes.append("No analysed voxel is a true lesion, so the voxel metrics are undefined.")
+        return notes
+
+
+def _voxel_figures(scores: VoxelScores, weights: Array) -> tuple[VoxelFigures, Draws]:
+    curve, each = scores.curve(), scores.subject_curves()
+    resampled = Curve(each.cuts, weights @ each.hits, weights @ each.false_alarms, weights @ each.unscored)
+    has_lesion = curve.lesion_voxels > 0
     dices = scores.subject_dice(curve.best_cut) if has_lesion else np.full(len(scores), np.nan)
-    figures = {
-        "voxel_auroc": curve.auroc,
-        "voxel_auprc": curve.auprc,
-        "best_dice": curve.best_dice,
-        "best_cut": curve.best_cut if has_lesion else np.nan,
-        "subject_dice_at_best_cut": dices.mean(),
-    }
+    figures = VoxelFigures(
+        voxel_auroc=defined(curve.auroc),
+        voxel_auprc=defined(curve.auprc),
+        best_dice=defined(curve.best_dice),
+        best_cut=defined(curve.best_cut) if has_lesion else None,
+        subject_dice_at_best_cut=defined(dices.mean()),
+    )
     return figures, {
         "voxel_auroc": resampled.auroc,
         "voxel_auprc": resampled.auprc,
         "best_dice": resampled.best_dice,
         "subject_dice_at_best_cut": _mean(dices, weights),
     }
+
+
+def _mask_figures(subjects: list[Measures], weights: Array) -> tuple[MaskFigures, Draws]:
+    draws: Draws = {}
+
+    def mean(figure: str, measure: str = "") -> float | None:
+        values = np.array([subject.get(measure or figure) for subject in subjects], float)
+        draws[figure] = _mean(values, weights)
+        return defined(_mean(values, np.ones(len(values))))
+
+    figures = MaskFigures(
+        subject_dice=mean("subject_dice", "dice"),
+        whole_mask_dice=mean("whole_mask_dice"),
+        analysed_dice=mean("analysed_dice"),
+        volume_difference_ml=mean("volume_difference_ml"),
+        lesion_count_difference=mean("lesion_count_difference"),
+        lesion_f1=mean("lesion_f1"),
+        hd95_mm=mean("hd95_mm"),
+    )
+    return figures, draws
 
 
 def _resampling_weights(people: list[str]) -> Array:
@@ -141,6 +183,6 @@ def _mean(values: Array, weights: Array) -> Array:
         return (weights @ np.nan_to_num(values)) / (weights @ np.isfinite(values))
 
 
-def _intervals(draws: dict[str, Array]) -> dict[str, list[float] | None]:
-    defined = {name: values[np.isfinite(values)] for name, values in draws.items()}
-    return {name: np.percentile(v, [2.5, 97.5]).tolist() if len(v) else None for name, v in defined.items()}
+def _intervals(draws: Draws) -> Intervals:
+    finite = {name: values[np.isfinite(values)] for name, values in draws.items()}
+    return {name: np.percentile(v, [2.5, 97.5]).tolist() if len(v) else None for name, v in finite.items()}

@@ -2,9 +2,10 @@
 
 import numpy as np
 from nibabel.affines import apply_affine
+from nibabel.volumeutils import shape_zoom_affine
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.geometry import Array, Grid, Volume, bounding_box
 from rvae_mri.resample import resample
 from rvae_mri.study.images import read_volume
 from rvae_mri.study.source import Source
@@ -12,13 +13,17 @@ from rvae_mri.study.source import Source
 _SURELY_BRAIN_ML = 700
 _SURELY_LESION_SHARE_OF_IMAGE = 0.005
 _BRAIN_SHARE_OF_TISSUE = 0.4  # a brain fills about half of a head; the largest lesions, a quarter of a brain
+_ROUNDING = 1e-6
+_MOST_LABELS = 16  # that touch one another; separate lesions may each have a number of their own
 
 
 def read_lesion_mask(source: Source, grid: Grid) -> tuple[Array, Array | None]:
     """The lesion voxels on `grid`, and the voxels to leave out of scoring if the source names such labels."""
     mask = read_volume(source)
     ignored = np.isin(np.rint(mask.data), source.ignore) if source.ignore else None
-    lesion = mask.holding(mask.data > 0.5 if ignored is None else (mask.data > 0.5) & ~ignored)
+    lesion = mask.holding(_marked(mask.data if ignored is None else mask.data * ~ignored, source))
+    if lesion.data.any():
+        _require_placed(mask, grid, source)
     if (lesion_ml := int(np.count_nonzero(lesion.data)) * lesion.grid.voxel_ml) >= _SURELY_BRAIN_ML:
         raise SubjectError(
             f"{source.path} marks {lesion_ml:.0f} ml, so it is a brain mask, a tissue map or a scan, and no "
@@ -44,6 +49,53 @@ def is_brain_mask(source: Source, scan: Source) -> bool:
     signal = np.abs(np.nan_to_num(image.data, posinf=0, neginf=0))
     tissue_ml = int(np.count_nonzero(signal > signal.mean() / 2)) * image.grid.voxel_ml
     return mask_ml > _BRAIN_SHARE_OF_TISSUE * tissue_ml
+
+
+def _marked(values: Array, source: Source) -> Array:
+    """The voxels that carry a label, or whose probability, on its own scale, is above one half."""
+    some = values > _ROUNDING
+    levels = np.unique(values.T[some.T])
+    if len(levels) == 0 or levels[-1] - levels[0] < _ROUNDING:
+        return some
+    top = float(levels[-1])
+    changing = _changing_share(values[bounding_box(some)]) if top > _MOST_LABELS else 0
+    if len(levels) > _MOST_LABELS and changing > 0.2:
+        certain = 255 if 200 <= top <= 255 else 100 if 90 <= top <= 100 else None
+    else:
+        labels_or_steps = top in (100, 255) and levels[0] < top / 2 and changing > 0
+        certain = None if top <= 0.5 or labels_or_steps else 1
+    if certain is None:
+        raise SubjectError(
+            f"{source.path} holds {len(levels)} values from {levels[0]:.3g} to {top:.3g}, which are "
+            "not clearly labels, nor probabilities out of 1, 100 or 255. "
+            "Save it with 1 for lesion and 0 elsewhere."
+        )
+    return values > certain / 2
+
+
+def _changing_share(values: Array) -> float:
+    """How often two marked neighbours differ: seldom among labels, and mostly among probabilities."""
+    pairs = (values[1:] > _ROUNDING) & (values[:-1] > _ROUNDING)
+    return float(np.count_nonzero(pairs & (values[1:] != values[:-1])) / max(np.count_nonzero(pairs), 1))
+
+
+def _require_placed(mask: Volume, grid: Grid, source: Source) -> None:
+    """Resampling needs both headers. Matching voxel for voxel instead could swap left and right."""
+    if mask.grid.close_to(grid):
+        return
+    same_shape = mask.grid.shape == grid.shape
+    coded = mask.header["sform_code"] or mask.header["qform_code"]
+    if not coded or (same_shape and (_is_stand_in(mask.grid) or _is_stand_in(grid))):
+        raise SubjectError(
+            f"{source.path} cannot be placed on the scan, because one of the two has no orientation in its "
+            "header. Check that they overlay voxel for voxel, and save both with the same header."
+        )
+
+
+def _is_stand_in(grid: Grid) -> bool:
+    """Whether the affine is one that programs put in when they know none."""
+    stand_ins = (np.eye(4), np.diag([-1, -1, 1, 1]), shape_zoom_affine(grid.shape, grid.spacing_mm))
+    return any(np.allclose(grid.affine, affine, atol=1e-3) for affine in stand_ins)
 
 
 def _lies_outside(mask: Volume, grid: Grid) -> bool:

@@ -160,6 +160,6 @@ def test_an_unforeseen_error_costs_one_subject_its_score(pair, monkeypatch):
             raise MemoryError("too large")
         return read_lesion_mask(source, grid)
 
-    monkeypatch.setattr("rvae_mri.workflows.evaluate.read_lesion_mask", read)
+    monkeypatch.setattr("rvae_mri.scoring.subject.read_lesion_mask", read)
     metrics = run(pair)
     assert (metrics["failed"], list(metrics["subjects"])) == ({"a": "MemoryError: too large"}, ["b"])

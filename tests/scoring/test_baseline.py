@@ -4,7 +4,8 @@ from scipy import ndimage
 
 from rvae_mri.geometry import Volume
 from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
-from rvae_mri.scoring.pooling import CohortScores, score_subject
+from rvae_mri.scoring.pooling import CohortScores
+from rvae_mri.scoring.subject import score_subject
 from rvae_mri.study import load_study, read_lesion_mask, read_volume
 
 

@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from rvae_mri.geometry import Volume
-from rvae_mri.scoring.pooling import CohortScores, score_subject
+from rvae_mri.scoring.pooling import CohortScores
+from rvae_mri.scoring.subject import score_subject
 
 SHAPE = (10, 10, 10)
 EVERYWHERE = np.ones(SHAPE, bool)
@@ -31,10 +32,18 @@ def test_ignored_voxels_count_neither_way():
     assert [result[name] for name in ("voxel_auprc", "subject_dice", "whole_mask_dice")] == [1, 1, 1]
 
 
-def test_lesion_outside_the_region_is_reported():
+def test_lesion_outside_the_analysed_voxels_counts_as_missed():
     result = figures([scored(layers(0, 2), layers(0, 6), region=layers(0, 2) | layers(8, 10))])
-    assert (result["subject_dice"], result["whole_mask_dice"]) == (1, 0.5)
+    dices = ("subject_dice", "whole_mask_dice", "best_dice", "subject_dice_at_best_cut")
+    assert [result[name] for name in dices] == [0.5] * 4
+    assert (result["analysed_dice"], result["voxel_auprc"]) == (1, 1)
+    assert result["volume_difference_ml"] == pytest.approx(0.4)
     assert result["true_ml_not_analysed"] == pytest.approx(0.4)
+
+
+def test_a_brain_mask_that_leaves_out_the_whole_lesion_scores_nothing():
+    result = figures([scored(layers(0, 0), layers(0, 6), region=layers(8, 10))])
+    assert [result[name] for name in ("subject_dice", "best_dice", "lesion_f1")] == [0, 0, 0]
 
 
 def test_false_alarms_on_an_empty_mask_count():

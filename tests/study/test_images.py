@@ -254,7 +254,7 @@ def test_an_empty_mask_is_fine_and_a_misplaced_one_is_not(save, voxels, affine):
     grid = Grid(voxels.shape, affine)
     assert not read_lesion_mask(Source(save("empty.nii", 0 * voxels)), grid)[0].any()
     with pytest.raises(SubjectError, match="outside the scan"):
-        read_lesion_mask(Source(save("seg.nii", voxels)), grid)
+        read_lesion_mask(Source(save("seg.nii", np.sign(voxels))), grid)
 
 
 def test_a_tissue_map_is_not_scored_as_a_lesion(save):

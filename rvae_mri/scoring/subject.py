@@ -1,0 +1,112 @@
+"""One subject's maps against its true mask."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rvae_mri.errors import SubjectError
+from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.prepare.scan import moved
+from rvae_mri.progress import log
+from rvae_mri.scoring.baseline import baseline_maps
+from rvae_mri.scoring.metrics import ScoreHistograms
+from rvae_mri.scoring.overlap import compare_masks, dice
+from rvae_mri.scoring.record import Measures, defined
+from rvae_mri.study import Source, Subject, read_grid, read_lesion_mask, read_volume
+
+BaselineKey = tuple[str, int]  # the contrast, and the size of the median's cube
+
+
+@dataclass(frozen=True)
+class SubjectScores:
+    measures: Measures
+    heatmap: ScoreHistograms
+    baselines: dict[BaselineKey, ScoreHistograms]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A subject with a true mask. `motions` say how detection moved each contrast that it registered."""
+
+    subject: Subject
+    lesion_mask: Source
+    motions: Mapping[str, Array]
+
+    def truth(self, grid: Grid) -> tuple[Array, Array | None]:
+        """A mask on another contrast's grid, as stroke masks are on the DWI's, moves with that contrast."""
+        if self.motions and not (drawn_on := read_grid(self.lesion_mask)).close_to(grid):
+            for contrast, motion in self.motions.items():
+                if drawn_on.close_to(read_grid(self.subject.images[contrast])):
+                    grid = Grid(grid.shape, np.linalg.solve(motion, grid.affine))
+                    break
+        return read_lesion_mask(self.lesion_mask, grid)
+
+    def baselines(
+        self, contrasts: list[str], already_read: Mapping[str, Volume], analysed: Volume
+    ) -> dict[BaselineKey, Array]:
+        """A scan that is missing or unusable costs the cohort that baseline, and nothing else."""
+        maps: dict[BaselineKey, Array] = {}
+        for contrast in (name for name in contrasts if name in self.subject.images):
+            try:
+                scan = already_read.get(contrast) or read_volume(self.subject.images[contrast])
+                if contrast in self.motions:
+                    scan = moved(scan, self.motions[contrast])
+                maps |= {(contrast, cube): m for cube, m in baseline_maps(scan, contrast, analysed).items()}
+            except SubjectError as error:
+                log.warning("%s: %s", self.subject.id, error)
+        return maps
+
+
+def read_maps(files: Mapping[str, Path]) -> dict[str, Volume]:
+    """The "heatmap", the boolean "mask" and "region", and any further maps, checked against each other."""
+    maps = {name: read_volume(Source(file)) for name, file in files.items()}
+    heatmap = maps["heatmap"]
+    for name, volume in maps.items():
+        if not volume.grid.close_to(heatmap.grid):
+            raise SubjectError(f"{files[name]} is not on the heatmap's grid.")
+    maps |= {name: heatmap.holding(maps[name].data > 0.5) for name in ("mask", "region")}
+    if not maps["region"].data.any():
+        raise SubjectError(f"{files['region']} is empty: no voxel was analysed.")
+    if (maps["region"].data & ~np.isfinite(heatmap.data)).any():
+        raise SubjectError(f"{files['heatmap']} is NaN or infinite at analysed voxels.")
+    return maps
+
+
+def score_subject(
+    heatmap: Array,
+    mask: Volume,
+    analysed: Array,
+    truth: Array,
+    ignored: Array | None,
+    baselines: Mapping[BaselineKey, Array],
+) -> SubjectScores:
+    """The mask meets the whole true mask, and the maps of scores meet it on the analysed voxels.
+
+    `ignored` voxels count neither way.
+    """
+    found = mask.data
+    if ignored is not None:
+        found, analysed, truth = (voxels & ~ignored for voxels in (found, analysed, truth))
+    # NIfTI arrays are in Fortran order, and are read faster that way.
+    lesion, healthy = (analysed & truth).T, (analysed & ~truth).T
+    missed = int(np.count_nonzero(truth) - np.count_nonzero(lesion))
+
+    def histograms(scores: Array) -> ScoreHistograms:
+        return ScoreHistograms.of(scores.T[lesion], scores.T[healthy], missed)
+
+    overlap = compare_masks(found, truth, mask.grid)
+    measures = Measures(
+        dice=overlap.dice,
+        volume_difference_ml=overlap.volume_difference_ml,
+        lesion_count_difference=overlap.lesion_count_difference,
+        lesion_f1=overlap.lesion_f1,
+        hd95_mm=defined(overlap.hd95_mm),
+        true_volume_ml=overlap.true_volume_ml,
+        true_lesion_count=overlap.true_lesion_count,
+        whole_mask_dice=overlap.dice,
+        analysed_dice=dice(found & analysed, lesion.T),
+        true_ml_not_analysed=missed * mask.grid.voxel_ml,
+    )
+    return SubjectScores(measures, histograms(heatmap), {k: histograms(v) for k, v in baselines.items()})
