@@ -23,7 +23,7 @@ def load_settings(source: str | Path = "default", overrides: Mapping[str, Any] |
 
     A file starts from the preset that its `extends` key names, or else from `default`.
     """
-    return override(Settings(), {**_read(source), **(overrides or {})})
+    return override(Settings(), _read(source) | _in_full(overrides or {}))
 
 
 def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -74,8 +74,14 @@ def _read(source: str | Path) -> dict[str, Any]:
         raise SettingsError(f"{source}: extends must be one of {', '.join(PRESETS)}, not {parent!r}.")
     flat = {} if source == "default" else _read(parent)
     for name, value in tree.items():
-        flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+        own = {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+        flat |= _in_full(own)
     return flat
+
+
+def _in_full(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """One spelling for each key, so that the later of two layers wins however each spells it."""
+    return {_full_key(key): value for key, value in changes.items()}
 
 
 def _full_key(key: str) -> str:

@@ -22,29 +22,52 @@ class Choice:
     sources: dict[str, Source] = field(default_factory=dict)
     unclear: dict[str, str] = field(default_factory=dict)
     bare_masks: tuple[Source, ...] = ()
+    not_lesions: tuple[Source, ...] = ()
     notes: list[str] = field(default_factory=list)
 
 
-def choose(candidates: list[Candidate]) -> Choice:
+def choose(candidates: list[Candidate], *, by_pattern: bool = False) -> Choice:
+    """Each candidate is taken, or is named in a note or among the unclear."""
     choice = Choice()
-    usable = [item for item in candidates if item.role in CONTRASTS or item.role in names.MASKS]
-    usable = _one_family(_without_raw_diffusion(_raw_before_derived(usable), choice.notes), choice.notes)
+    scans = " ".join(_path_text(item) for item in candidates if item.role in CONTRASTS)
+    reasons = group_by(candidates, lambda item: _why_unusable(item, scans))
+    usable = reasons.pop("", [])
+    for rule in (_raw_before_derived, _without_raw_diffusion, _one_family):
+        usable = rule(usable, choice.notes)
     for role, rivals in group_by(usable, lambda item: str(item.role)).items():
         if role == names.BARE_MASK:
             choice.bare_masks = tuple(item.source for item in rivals)
+            doubted = [item for item in rivals if by_pattern or _subject_matter(item, scans)]
+            choice.not_lesions = tuple(item.source for item in doubted)
         else:
             _settle(role, rivals, choice)
+    choice.notes += [f"Left out {listing(items)}: {why}." for why, items in reasons.items()]
     return choice
 
 
 def listing(items: list[Candidate]) -> str:
     """The images' names, with their folders where those differ."""
     apart = len({item.source.path.parent for item in items}) > 1
-    return ", ".join(
-        "/".join(item.source.path.parts[-2 if apart else -1 :])
-        + ("" if item.source.series is None else f"#series={item.source.series}")
-        for item in items
-    )
+    return ", ".join(f"{item.source.path.parent.name}/" * apart + item.source.name for item in items)
+
+
+def _why_unusable(item: Candidate, scans: str) -> str:
+    if item.role is None:
+        return "not recognised by name"
+    if item.role not in (*CONTRASTS, *names.MASKS):
+        return item.unusable or "by name, neither a known contrast nor a mask of lesions or of the brain"
+    if item.role == names.LESION_MASK and not item.chosen and (what := _subject_matter(item, scans)):
+        return f"a mask of {' '.join(what)!r} may be no lesion mask. If it is one, name it with --masks"
+    return ""
+
+
+def _subject_matter(mask: Candidate, scans: str) -> list[str]:
+    sorting = [folder for folder in mask.folders if folder not in mask.key and names.role(folder)]
+    return names.other_subject_matter("_".join((*sorting, mask.name)), scans)
+
+
+def _path_text(item: Candidate) -> str:
+    return " ".join((*item.folders, item.source.path.name))
 
 
 def _without_raw_diffusion(items: list[Candidate], notes: list[str]) -> list[Candidate]:
@@ -72,10 +95,13 @@ def _family(item: Candidate) -> str:
     return "original" if folders & {"orig", "raw"} else "plain"
 
 
-def _raw_before_derived(items: list[Candidate]) -> list[Candidate]:
+def _raw_before_derived(items: list[Candidate], notes: list[str]) -> list[Candidate]:
     derived = [item for item in items if item.role in CONTRASTS and "derivatives" in item.folders]
     rest = [item for item in items if item not in derived]
-    return rest if any(item.role in CONTRASTS for item in rest) else items
+    if not derived or not any(item.role in CONTRASTS for item in rest):
+        return items
+    notes.append(f"Left out {listing(derived)}: scans outside derivatives come first.")
+    return rest
 
 
 def _one_family(items: list[Candidate], notes: list[str]) -> list[Candidate]:
@@ -88,9 +114,11 @@ def _one_family(items: list[Candidate], notes: list[str]) -> list[Candidate]:
         return _masks_in_the_scans_space(items, "mni" in scans, notes) if scans else items
     reference = next(name for name in CONTRASTS if name in everything)
     best = max(offered, key=lambda family: (reference in offered[family], len(offered[family]) > 1))
-    notes.append(f"Took the {best} family whole ({listing(scans[best])}), and no other version.")
     for_masks = {best} if best == "mni" else {best, "plain"}
-    return [item for item in items if _family(item) in (for_masks if item.role in names.MASKS else {best})]
+    kept = [item for item in items if _family(item) in (for_masks if item.role in names.MASKS else {best})]
+    others = listing([item for item in items if item not in kept])
+    notes.append(f"Took the {best} family whole ({listing(scans[best])}), and so left out {others}.")
+    return kept
 
 
 def _masks_in_the_scans_space(items: list[Candidate], in_mni: bool, notes: list[str]) -> list[Candidate]:
@@ -112,6 +140,10 @@ def _of_first_contrast(rivals: list[Candidate]) -> list[Candidate]:
     if rivals[0].role != names.BRAIN_MASK or None in made_from:
         return rivals
     return next(made_from[name] for name in CONTRASTS if name in made_from)
+
+
+def _unenhanced(rivals: list[Candidate]) -> list[Candidate]:
+    return [item for item in rivals if not names.is_enhanced(item.name)]
 
 
 def _last_run(rivals: list[Candidate]) -> list[Candidate]:
@@ -138,6 +170,7 @@ def _compressed(rivals: list[Candidate]) -> list[Candidate]:
 _RULES: tuple[tuple[str, Callable[[list[Candidate]], list[Candidate]]], ...] = (
     ("it is the consensus", _consensus),
     ("it belongs to the preferred contrast", _of_first_contrast),
+    ("it is not enhanced", _unenhanced),
     ("it is the last run", _last_run),
     ("it has the plainest name", _plainest),
     ("it is the compressed copy", _compressed),
@@ -147,9 +180,11 @@ _RULES: tuple[tuple[str, Callable[[list[Candidate]], list[Candidate]]], ...] = (
 def _settle(role: str, rivals: list[Candidate], choice: Choice) -> None:
     left, reason = rivals, ""
     for why, rule in _RULES:
-        if len(left) > 1 and (kept := rule(left)):
+        if 0 < len(kept := rule(left) if len(left) > 1 else []) < len(left):
             left, reason = kept, why
     if len(left) > 1:
+        if others := [item for item in rivals if item not in left]:
+            choice.notes.append(f"Left out {listing(others)}: another {role} comes first, because {reason}.")
         choice.unclear[role] = (
             f"{len(left)} files could be the {role}: {listing(left)}. Name one in a manifest."
         )

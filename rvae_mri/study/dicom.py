@@ -1,18 +1,66 @@
-"""DICOM series folders, through dcm2niix. Its output exists only while it is being read."""
+"""DICOM series folders, through dcm2niix. No file of its output outlives the conversion."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
+from isal import igzip
+
+from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SubjectError
+from rvae_mri.study import names
+from rvae_mri.study.source import Source
 
 _NAME = re.compile(r"[^.]+|.*\.(?:dcm|dicom|ima|\d+)", re.IGNORECASE)
 _SCRATCH_PREFIX = "rvae-mri-dicom-"
+_SOME_SERIES_FAILED = 8  # dcm2niix's exit status
+_UNEVEN = re.compile(r"Interslice distance varies.*?Convert \d+ DICOM as (.*?) \(\d+x", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Output:
+    """The files that dcm2niix wrote, the names of those with gaps, and its complaint if a series failed."""
+
+    files: list[Path]
+    uneven: set[str]
+    fault: str
+
+
+class _Spool:
+    """Converted series, in a temporary file that has no name and so ends with the process, even if killed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._spans: dict[object, tuple[int, int]] = {}
+
+    def get(self, key: object) -> bytes | None:
+        with self._lock:
+            if not self._file or key not in self._spans:
+                return None
+            start, length = self._spans[key]
+            self._file.seek(start)
+            return self._file.read(length)
+
+    def put(self, key: object, content: bytes) -> None:
+        """Keep it, unless the spool would then take over a fifth of the disk's room."""
+        with self._lock:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            start = self._file.seek(0, 2)
+            if 4 * (start + len(content)) < shutil.disk_usage(tempfile.gettempdir()).free:
+                self._spans[key] = start, self._file.write(content)
+
+
+_spool = _Spool()
 
 
 def is_dicom(file: Path) -> bool:
@@ -26,35 +74,57 @@ def is_dicom(file: Path) -> bool:
         return file.suffix.lower() == ".dcm"  # reported when the series is read
 
 
-def describe(folder: Path) -> dict[int, str]:
-    """The description of each series in the folder, by series number."""
+def describe(folder: Path) -> tuple[dict[int, str], str]:
+    """The description of each readable series in the folder, by number, and what is wrong with the rest."""
     with _dcm2niix(folder, "-b", "o") as output:
-        sidecars = [json.loads(file.read_text("utf-8", "replace"), strict=False) for file in output]
-    return {
+        sidecars = [json.loads(file.read_text("utf-8", "replace"), strict=False) for file in output.files]
+    described = {
         sidecar.get("SeriesNumber", 0): sidecar.get("SeriesDescription") or sidecar.get("ProtocolName", "")
         for sidecar in sidecars
     }
+    return described, output.fault
 
 
-@contextmanager
-def converted(folder: Path, series: int | None) -> Iterator[Path]:
-    """The series as a NIfTI file that is deleted when the block ends."""
+def converted(folder: Path, series: int | None) -> bytes:
+    """The series as a compressed NIfTI file. One conversion serves the folder's other scans as well."""
+    contents = Source(folder).digest()
+    if packed := _spool.get((contents, series)):
+        return packed
     with _dcm2niix(folder, "-b", "n", "-z", "n") as output:
-        images = [file for file in output if file.suffix == ".nii"]
-        wanted = [file for file in images if series is None or file.name.startswith(f"{series}-")]
-        if any("_Eq" in file.name for file in wanted):
-            raise SubjectError(f"{folder} has unevenly spaced slices: some are missing. Export it again.")
-        if len(wanted) != 1:
-            raise SubjectError(
-                f"{folder} does not give one image{'' if series is None else f' for series {series}'}, but: "
-                f"{', '.join(file.stem for file in images)}. Pick a series in a manifest by adding #series=N "
-                "to the path, or convert the folder with dcm2niix and keep the right file."
-            )
-        yield wanted[0]
+        wanted = _only_image(folder, output, series)
+        packed = igzip.compress(wanted.read_bytes(), 1)
+        _spool.put((contents, series), packed)
+        for file in output.files:
+            number, _, description = file.stem.partition("-")
+            if file != wanted and number.isdigit() and names.role(description) in CONTRASTS:
+                with suppress(SubjectError):
+                    other = _only_image(folder, output, int(number))
+                    _spool.put((contents, int(number)), igzip.compress(other.read_bytes(), 1))
+    return packed
+
+
+def _only_image(folder: Path, output: _Output, series: int | None) -> Path:
+    images = [file for file in output.files if file.suffix == ".nii"]
+    wanted = [file for file in images if series is None or file.name.startswith(f"{series}-")]
+    if any(file.stem in output.uneven or "_Eq" in file.name for file in wanted):
+        raise SubjectError(f"{folder} has unevenly spaced slices: some are missing. Export it again.")
+    if output.fault and (series is None or not wanted):
+        raise SubjectError(_unreadable(folder, output.fault))
+    if len(wanted) != 1:
+        raise SubjectError(
+            f"{folder} does not give one image{'' if series is None else f' for series {series}'}, but: "
+            f"{', '.join(file.stem for file in images)}. Pick a series in a manifest by adding #series=N "
+            "to the path, or convert the folder with dcm2niix and keep the right file."
+        )
+    return wanted[0]
+
+
+def _unreadable(folder: Path, fault: str) -> str:
+    return f"{folder} is not a readable DICOM series. {fault}"
 
 
 @contextmanager
-def _dcm2niix(folder: Path, *options: str) -> Iterator[list[Path]]:
+def _dcm2niix(folder: Path, *options: str) -> Iterator[_Output]:
     try:
         import dcm2niix
     except ImportError as error:
@@ -64,12 +134,12 @@ def _dcm2niix(folder: Path, *options: str) -> Iterator[list[Path]]:
         command = [dcm2niix.bin, "-g", "i", "-d", "0", "-f", "%s-%d", *options, "-o", str(scratch)]
         run = subprocess.run([*command, folder.absolute()], capture_output=True, text=True, errors="replace")
         output = sorted(scratch.iterdir())
-        if run.returncode or not output:
-            said = [line for line in (run.stdout + run.stderr).splitlines() if re.match("Error|Warn", line)]
-            raise SubjectError(
-                f"{folder} is not a readable DICOM series. dcm2niix says: {' '.join(said[:2])}"
-            )
-        yield output
+        said = [line for line in (run.stdout + run.stderr).splitlines() if re.match("Error|Warn", line)]
+        fault = f"dcm2niix says: {' '.join(said[:2])}".replace(f"{folder.absolute()}{os.sep}", "")
+        if run.returncode not in (0, _SOME_SERIES_FAILED) or not output:
+            raise SubjectError(_unreadable(folder, fault))
+        uneven = {Path(name).name for name in _UNEVEN.findall(run.stdout)}
+        yield _Output(output, uneven, fault if run.returncode else "")
 
 
 @contextmanager

@@ -1,29 +1,25 @@
 """Finding the subjects in a folder."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import StudyError
 from rvae_mri.study import names
-from rvae_mri.study.choice import choose, listing
+from rvae_mri.study.choice import Choice, choose, listing
+from rvae_mri.study.entries import Entry
 from rvae_mri.study.folders import Key
-from rvae_mri.study.grouping import Candidate, group_subjects
+from rvae_mri.study.gaps import assign_gaps
+from rvae_mri.study.grouping import Candidate, group_by, group_subjects
+from rvae_mri.study.source import IMAGE_SUFFIX, Source
 from rvae_mri.study.subjects import Found, Subject, safe_id
-from rvae_mri.study.walk import list_images
+from rvae_mri.study.visits import find_visits, is_session
+from rvae_mri.study.walk import Listing, list_images
 
-_VISIT = (
-    r"ses-(.+)|(?:session|visit|timepoint|tp)[-_ ]?\d+"
-    r"|baseline|follow[-_ ]?up[-_ ]?\d*|(?:pre|post)[-_ ]?op"
-)
-_ENDS_IN_VISIT = re.compile(rf"(.+?)[-_ ]({_VISIT})", re.IGNORECASE)
-# As a folder of its own, more is taken for a visit than at the end of an id, such as `ms_study1`.
-_SESSION = re.compile(
-    rf"{_VISIT}|(?:study|time)[-_ ]?\d+|v\d|post|(?:19|20)\d\d-?[01]\d-?[0-3]\d", re.IGNORECASE
-)
 _SITE = re.compile(r"(?:site|cent(?:er|re))(?![a-z]{2}).*", re.IGNORECASE)
-_BRATS_VISIT = re.compile(r"(BraTS-[A-Z]+-\d{5})-(\d{3})")
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -33,28 +29,67 @@ class Discovery:
     has_perfusion: bool = False
 
 
-def discover(root: Path) -> Discovery:
-    notes: list[str] = []
-    groups = group_subjects(list_images(root, notes), root.name)
+def discover(root: Path, masks: str = "") -> Discovery:
+    """`masks` is a pattern for the names of the lesion masks."""
+    return _discover(root, list_images(root), masks)
+
+
+def discover_image(file: Path, contrasts: Sequence[str]) -> Discovery:
+    """One scan. Its contrast comes from its name, its folder's, or the only one that was asked for."""
+    name = IMAGE_SUFFIX.sub("", file.name)
+    if names.role(name) in CONTRASTS:
+        return _discover(file.parent, Listing([Entry(Source(file), (), name)]), "")
+    asked = contrasts[0] if len(contrasts) == 1 else None
+    contrast = None if names.role(name) else names.role(file.parent.name) or asked
+    if contrast not in CONTRASTS:
+        raise StudyError(
+            f"The name of {file} does not say that it is a scan of {', '.join(CONTRASTS)}. "
+            f"If it is, name it like {name}_flair, or list it in a CSV manifest."
+        )
+    return _discover(file.parent, Listing([Entry(Source(file), (), name, contrast)]), "")
+
+
+def _discover(root: Path, listed: Listing, masks: str) -> Discovery:
+    groups, notes = group_subjects(listed.entries, root.name, masks), listed.notes
     with_scans = _keys_with_scans(groups)
     everything = [item for items in groups.values() for item in items]
     has_perfusion = any(item.role == names.PERFUSION for item in everything)
     if not with_scans:
-        raise StudyError(" ".join([_why_nothing(root, everything, has_perfusion), *notes[:3]]))
-    depths = {len(key) for key in with_scans}
-    found, strays = [], []
-    for key, items in sorted(groups.items()):
-        if key in with_scans or (len(key) in depths and _is_subject_without_scans(items)):
-            found.append(_subject(key or (_own_id(root, items),), items))
-        else:
-            strays += items
+        causes = [*map(str, listed.gaps), *notes]
+        raise StudyError(" ".join([_why_nothing(root, everything, has_perfusion), *causes[:3]]))
+    if masks and not any(item.chosen for item in everything):
+        raise StudyError(f"No image in {root} is named {masks}. Write * for any text, as in '*_mask1'.")
+    problems, depths = assign_gaps(listed.gaps, with_scans, notes), {len(key) for key in with_scans}
+    scanless = {key for key in groups if len(key) in depths and _is_subject_without_scans(groups[key])}
+    keys = sorted({*with_scans, *scanless, *problems})
+    named = {key: key or (_own_id(root, groups[key]),) for key in keys}
+    visits, doubtful = find_visits(named.values())
+    found = [
+        _subject(
+            name, choose(groups.get(key, []), by_pattern=bool(masks)), visits[name], problems.get(key, [])
+        )
+        for key, name in named.items()
+    ]
+    strays = [item for key, items in sorted(groups.items()) if key not in named for item in items]
+    return Discovery(found, notes + _remarks(groups, with_scans, strays, doubtful), has_perfusion)
+
+
+def _remarks(
+    groups: dict[Key, list[Candidate]], with_scans: set[Key], strays: list[Candidate], doubtful: list[Key]
+) -> list[str]:
+    notes = []
     if strays:
         notes.append(f"{len(strays)} image(s) belong to no subject with a usable scan: {_some(strays)}.")
-    if any(key != items[0].key for key, items in groups.items() if key in with_scans):
+    if any(key != groups[key][0].key for key in with_scans):
         notes.append("Subjects that share a folder were told apart by the ids in their file names.")
-    if any("_mrtbi_" in item.name for item in everything):
+    if any("_mrtbi_" in item.name for items in groups.values() for item in items):
         notes.append("FITBIR names are matched as a best effort. Check the choices, and correct a manifest.")
-    return Discovery(found, notes, has_perfusion)
+    if doubtful:
+        notes.append(
+            f"Subjects such as {' and '.join('/'.join(key) for key in doubtful[:2])} count as different "
+            "people. If they are one person's visits, say so in the person column of a manifest."
+        )
+    return notes
 
 
 def _keys_with_scans(groups: dict[Key, list[Candidate]]) -> set[Key]:
@@ -74,19 +109,15 @@ def _own_id(root: Path, items: list[Candidate]) -> str:
     scans = [item for item in items if item.role in CONTRASTS]
     labels = {item.label if item.source.path.name.startswith(item.label) else "" for item in scans}
     label = labels.pop() if len(labels) == 1 else ""
-    is_id = label and not _SESSION.fullmatch(label) and not label.startswith(("VSD.", "SMIR."))
+    is_id = label and not is_session(label) and not label.startswith(("VSD.", "SMIR."))
     return label if is_id else root.name
 
 
-def _subject(key: Key, items: list[Candidate]) -> Found:
-    choice = choose(items)
-    unknown = [item for item in items if item.role is None]
-    if unknown:
-        choice.notes.append(f"Not recognised by name: {_some(unknown)}.")
+def _subject(key: Key, choice: Choice, visit: tuple[str, str], problems: list[str]) -> Found:
     if undecided := choice.unclear.pop(names.LESION_MASK, None):
         choice.notes.append(f"Not scored. {undecided}")
     undecided = choice.unclear.pop(names.BRAIN_MASK, None)
-    person, session = _person_and_session(key)
+    person, session = visit
     subject = Subject(
         id=safe_id("_".join(key)),
         images={name: choice.sources[name] for name in CONTRASTS if name in choice.sources},
@@ -96,23 +127,17 @@ def _subject(key: Key, items: list[Candidate]) -> Found:
         session=session,
         site=next((part for part in key[:-1] if _SITE.fullmatch(part)), ""),
         notes=tuple(choice.notes),
-        problems=(undecided,) if undecided else (),
+        problems=(*problems, undecided) if undecided else tuple(problems),
     )
-    return Found(subject, "/".join(key), choice.unclear, choice.bare_masks)
-
-
-def _person_and_session(key: Key) -> tuple[str, str]:
-    if len(key) > 1 and (session := _SESSION.fullmatch(key[-1])):
-        return "_".join(key[:-1]), session[1] or session[0]
-    if visit := _ENDS_IN_VISIT.fullmatch("_".join(key)):
-        return visit[1], visit[3] or visit[2]
-    if visit := _BRATS_VISIT.fullmatch(key[-1]):
-        return visit[1], visit[2]
-    return "_".join(key), ""
+    return Found(subject, "/".join(key), choice.unclear, choice.bare_masks, choice.not_lesions)
 
 
 def _some(items: list[Candidate]) -> str:
-    return listing(items[:4]) + (f" and {len(items) - 4} more" if len(items) > 4 else "")
+    """Each by name, or if they are many, counted by the top folder that they are in."""
+    if len(items) <= _MOST_NAMED:
+        return listing(items)
+    tops = group_by(items, lambda item: "/".join(item.folders[:1]) or "the study's folder")
+    return ", ".join(f"{len(inside)} in {top} such as {listing(inside[:1])}" for top, inside in tops.items())
 
 
 def _why_nothing(root: Path, items: list[Candidate], has_perfusion: bool) -> str:

@@ -36,6 +36,12 @@ def places(contents: dict[Key, list[str]]) -> dict[Key, Place]:
     return {parts: _place(parts, named) for parts in contents}
 
 
+def place_by_name(parts: Key) -> Place:
+    """The place of a folder whose contents are unknown."""
+    depths = [depth for depth, part in enumerate(parts, 1) if names.role(part) and names.is_vocabulary(part)]
+    return _place(parts, {parts[:depth] for depth in depths})
+
+
 def _is_named_for_contents(folder: str, direct: list[str], nested: list[str]) -> bool:
     """True of `FLAIR` and `MR_T2.70616`, and not of a subject or a group whose name has such a word."""
     role, own = names.role(folder), names.contrast_in(folder)

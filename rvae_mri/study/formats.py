@@ -1,14 +1,16 @@
 """Opening each image format, so that its header can be judged before any voxel is read."""
 
+import io
 import logging
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nibabel
 import numpy as np
@@ -31,17 +33,22 @@ _DAMAGE: tuple[Any, ...] = (
     *(isal_zlib.error, zlib.error, HeaderDataError, ImageFileError, WrapStructError),
 )
 _ITK_PREAMBLE = re.compile(r".*ERROR: (?:\w+\(\w+\): )?", re.DOTALL)
+_MOST_COMPRESSION = 1032  # of deflate
 _repairs = logging.Logger("header repairs", logging.CRITICAL)  # nibabel's own logger prints them
 
 
 @dataclass(frozen=True)
 class Stored:
-    """An open image. `shape` has every axis; `read` takes an index for each axis past the third."""
+    """An open image. `shape` has every axis; `read` takes an index for each axis past the third.
+
+    `is_long_enough` says, without allocating them, whether the file can hold the voxels that it claims.
+    """
 
     shape: tuple[int, ...]
     scalar: bool
     header: Nifti1Header
     read: Callable[[tuple[int, ...]], Array]
+    is_long_enough: Callable[[], bool]
 
 
 @contextmanager
@@ -50,8 +57,8 @@ def opened(source: Source) -> Iterator[Stored]:
     path = source.path
     with explained(path):
         if path.is_dir():
-            with dicom.converted(path, source.series) as file:
-                yield _nifti(file)
+            packed = dicom.converted(path, source.series)
+            yield _nifti_from(lambda: igzip.open(io.BytesIO(packed)), lambda length: True)
             return
         for file in source.files():
             if file.stat().st_size == 0:
@@ -67,6 +74,33 @@ def opened(source: Source) -> Iterator[Stored]:
             ) from error
 
 
+def unpacked(path: Path) -> IO[bytes]:
+    """The file's bytes, through isal's faster gzip if it is compressed."""
+    return igzip.open(path, "rb") if _is_packed(path) else path.open("rb")
+
+
+def gzip_trailer(path: Path) -> bytes | None:
+    """The checksum and the length, modulo 2^32, that end a compressed file."""
+    if not _is_packed(path):
+        return None
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 8, 0))
+        return file.read()
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".mgz")
+
+
+def _holds(path: Path, length: int) -> bool:
+    if (trailer := gzip_trailer(path)) is None:
+        return path.stat().st_size >= length
+    if int.from_bytes(trailer[4:], "little") == length:
+        return True
+    with unpacked(path) as file:
+        return sum(map(len, iter(partial(file.read, 1 << 20), b""))) >= length
+
+
 def _opener(path: Path) -> Callable[[Path], Stored]:
     suffix = IMAGE_SUFFIX.search(path.name)
     if suffix is None:
@@ -78,19 +112,23 @@ def _opener(path: Path) -> Callable[[Path], Stored]:
 
 
 def _nifti(path: Path) -> Stored:
-    """nibabel's header and array reader, over isal's faster gzip."""
-    open_file: Any = igzip.open if path.suffix.lower() == ".gz" else open
-    with open_file(path, "rb") as file:
+    return _nifti_from(partial(unpacked, path), partial(_holds, path))
+
+
+def _nifti_from(open_file: Callable[[], Any], holds: Callable[[int], bool]) -> Stored:
+    with open_file() as file:
         header, geometry = _nifti_headers(file.read(Nifti2Header.sizeof_hdr))
 
     def read(index: tuple[int, ...]) -> Array:
-        with open_file(path, "rb") as file:
+        with open_file() as file:
             data = _voxels(ArrayProxy(file, header, mmap=False), index)
             while file.read(1 << 20):  # gzip's checksum is only compared at the end
                 pass
         return data
 
-    return Stored(header.get_data_shape(), header.get_data_dtype().kind in "iuf", geometry.copy(), read)
+    shape, dtype = header.get_data_shape(), header.get_data_dtype()
+    end = header.get_data_offset() + math.prod(shape) * dtype.itemsize
+    return Stored(shape, dtype.kind in "iuf", geometry.copy(), read, partial(holds, end))
 
 
 @lru_cache(maxsize=16)  # a subject's files often share their header
@@ -112,7 +150,10 @@ def _other(path: Path) -> Stored:
         header = geometry_of(image.header, _spatial(shape))
     else:
         header = geometry_from(image.affine, _spatial(shape))
-    return Stored(shape, image.get_data_dtype().kind in "iuf", header, lambda at: _voxels(image.dataobj, at))
+    proxy, dtype = image.dataobj, image.get_data_dtype()
+    end = proxy.offset + math.prod(shape) * dtype.itemsize
+    is_long_enough = partial(_holds, Path(image.file_map["image"].filename), end)
+    return Stored(shape, dtype.kind in "iuf", header, partial(_voxels, proxy), is_long_enough)
 
 
 def _itk(path: Path) -> Stored:
@@ -131,7 +172,9 @@ def _itk(path: Path) -> Stored:
         return sitk.GetArrayFromImage(reader.Execute()).T[..., *index]
 
     scalar = reader.GetNumberOfComponents() == 1
-    return Stored(shape, scalar, header, read)
+    return Stored(
+        shape, scalar, header, read, lambda: path.stat().st_size * _MOST_COMPRESSION >= math.prod(shape)
+    )
 
 
 def _voxels(proxy: Any, index: tuple[int, ...]) -> Array:

@@ -9,13 +9,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.study import names
+from rvae_mri.study.entries import Entry
 from rvae_mri.study.folders import Key, Place, places
-from rvae_mri.study.source import Source
-from rvae_mri.study.walk import Entry
+from rvae_mri.study.source import IMAGE_SUFFIX, Source
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -29,7 +30,10 @@ _WMH_OTHER_PATHOLOGY = 2
 
 @dataclass(frozen=True)
 class Candidate:
-    """An image and its role. `name` is its file's name less any known id; `label` may be its subject's id."""
+    """An image and its role. `name` is its file's name less any known id; `label` may be its subject's id.
+
+    `unusable` says why it is left out, and `chosen` that the user's pattern names it as a lesion mask.
+    """
 
     source: Source
     folders: Key
@@ -37,6 +41,8 @@ class Candidate:
     name: str
     role: str | None
     label: str
+    unusable: str = ""
+    chosen: bool = False
 
 
 def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -46,9 +52,11 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(groups)
 
 
-def group_subjects(entries: list[Entry], root_name: str) -> dict[Key, list[Candidate]]:
+def group_subjects(entries: list[Entry], root_name: str, masks: str = "") -> dict[Key, list[Candidate]]:
     """Every image under its subject's key. The empty key is the study folder itself."""
     candidates = _candidates(entries, root_name)
+    if masks:
+        candidates = [_under_pattern(item, masks) for item in candidates]
     scans = group_by((item for item in candidates if item.role in CONTRASTS), lambda item: item.key)
     shared = {key for key, items in scans.items() if _holds_several(items, nested=bool(key))}
 
@@ -57,7 +65,34 @@ def group_subjects(entries: list[Entry], root_name: str) -> dict[Key, list[Candi
         outside_its_subjects_folder = item.role not in CONTRASTS and labelled in scans
         return labelled if item.key in shared or outside_its_subjects_folder else item.key
 
-    return group_by(candidates, owner)
+    keys = {owner(item) for items in scans.values() for item in items}
+
+    def final_owner(item: Candidate) -> Key:
+        key = owner(item)
+        return _named_in_path(item, keys) or key if item.chosen and key not in keys else key
+
+    return group_by(candidates, final_owner)
+
+
+def _under_pattern(item: Candidate, pattern: str) -> Candidate:
+    """A shell's pattern for the end of the path, in any letter case, with or without the suffix."""
+    path = item.source.path.as_posix().lower()
+    if any(PurePosixPath(text).match(pattern.lower()) for text in (path, IMAGE_SUFFIX.sub("", path))):
+        return item if item.unusable else replace(item, role=names.LESION_MASK, chosen=True)
+    if item.role == names.LESION_MASK:
+        return replace(item, role=names.OTHER, unusable=f"the lesion masks are those named {pattern}")
+    return item
+
+
+def _named_in_path(item: Candidate, keys: set[Key]) -> Key | None:
+    """The key whose every part is in the image's path, if there is one, or one that includes the others."""
+    path = "/".join((*item.folders, item.source.path.name))
+
+    def is_in(text: str, key: Key) -> bool:
+        return all(re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", text) for part in key)
+
+    named = [key for key in keys if is_in(path, key)]
+    return next((key for key in named if all(is_in("/".join(key), other) for other in named)), None)
 
 
 def _candidates(entries: list[Entry], root_name: str) -> list[Candidate]:
@@ -83,7 +118,9 @@ def _candidate(entry: Entry, place: Place, ids: set[str]) -> Candidate:
     if role is None or (place.role in (*names.MASKS, names.OTHER) and role in (names.BARE_MASK, *CONTRASTS)):
         role = place.role
     source = replace(entry.source, ignore=(_WMH_OTHER_PATHOLOGY,)) if name == "wmh" else entry.source
-    return Candidate(source, entry.folders, key, name, role, label)
+    return Candidate(
+        source, entry.folders, key, name, names.OTHER if entry.unusable else role, label, entry.unusable
+    )
 
 
 def _split_name(name: str, key: Key, ids: set[str]) -> tuple[Key, str, str]:
@@ -94,6 +131,9 @@ def _split_name(name: str, key: Key, ids: set[str]) -> tuple[Key, str, str]:
         return _ending_in(key, (guid[0],)), name[guid.end() :], ""
     for folder in reversed(key):
         if (rest := names.without(name, folder)) != name and names.role(rest):
+            first = _WORD_END.split(rest, maxsplit=1)[0]
+            if first.lower() == "post" and name[: len(folder) + 1 + len(first)] in ids:
+                return key, names.without(rest, first), first  # a visit, whose T1 is not enhanced
             return key, rest, names.label(rest)
     prefixes = [name[: end.start()] for end in _WORD_END.finditer(name)]
     for prefix in filter(ids.__contains__, reversed(prefixes)):

@@ -68,6 +68,11 @@ def _checked_grid(source: Source, stored: Stored) -> Grid:
         raise SubjectError(
             f"{source.path} is {extent_mm / 1000:.0f} m across by its header. Repair its voxel size or units."
         )
+    if not stored.is_long_enough():
+        raise SubjectError(
+            f"{source.path} is truncated: it is too short for the {'×'.join(map(str, stored.shape))} voxels "
+            "of its header. Copy or export it again."
+        )
     return grid
 
 

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SettingsError, StudyError, SubjectError
+from rvae_mri.parallel import parallel_map
 from rvae_mri.progress import log, stage
-from rvae_mri.study.discovery import Discovery, discover
+from rvae_mri.study.copies import twins, with_roles_checked
+from rvae_mri.study.discovery import Discovery, discover, discover_image
 from rvae_mri.study.grouping import group_by
 from rvae_mri.study.manifest import read_manifest
 from rvae_mri.study.masks import is_brain_mask
@@ -19,40 +21,50 @@ from rvae_mri.study.subjects import Found, Study, Subject, require_subjects
 _STRUCTURAL = ("flair", "t1", "t2")
 
 
-def load_study(path: str | Path, *, contrasts: Sequence[str] = (), subjects: Sequence[str] = ()) -> Study:
-    """Find the study in a folder, one subject's folder or a CSV manifest.
+def load_study(
+    path: str | Path, *, contrasts: Sequence[str] = (), subjects: Sequence[str] = (), masks: str | None = None
+) -> Study:
+    """Find the study in a folder, one subject's folder, one scan or a CSV manifest.
 
     With no `contrasts`, the cohort's own are used. They are chosen before `subjects` narrows the study down,
-    so that every part of a cohort gets the same. A subject that cannot be analysed stays, with `problems`.
+    so that every part of a cohort gets the same. `masks` is a pattern for the names of the lesion masks,
+    such as `*_mask1`. A subject that cannot be analysed stays, with `problems`.
     """
     with stage("discovery"):
-        root, discovery = _find(Path(path).expanduser().absolute())
+        asked = _known(contrasts)
+        root, discovery = _find(Path(path).expanduser().absolute(), asked, masks or "")
         _require_distinct_ids(discovery.found)
-        chosen, why = _asked_for(contrasts, discovery.found) if contrasts else _cohorts_own(discovery)
+        chosen, why = _asked_for(asked, discovery.found) if asked else _cohorts_own(discovery)
         cohort = [_narrowed(item, chosen) for item in _selected(discovery.found, subjects)]
-        if any(item.bare_masks for item in cohort):
-            with ThreadPoolExecutor(max_workers=4) as pool:
-                members = tuple(pool.map(_with_masks_told_apart, cohort))
-        else:
-            members = tuple(item.subject for item in cohort)
-    study = Study(root, chosen, members, (why, *discovery.notes))
-    for note in study.notes:
+        members = list(parallel_map(lambda item: with_roles_checked(_with_masks_told_apart(item)), cohort, 4))
+        notes = (why, *discovery.notes, *_who_is_who(members))
+    for note in notes:
         log.info("%s", note)
-    return study
+    return Study(root, chosen, tuple(members), notes)
 
 
-def _find(path: Path) -> tuple[Path, Discovery]:
+def _find(path: Path, contrasts: Sequence[str], masks: str) -> tuple[Path, Discovery]:
     try:
         path.stat()
     except OSError as error:
         raise StudyError(f"{path}: {error.strerror}. Give a study folder or a CSV manifest.") from error
     if path.is_dir():
-        return path.resolve(), discover(path.resolve())
-    if IMAGE_SUFFIX.search(path.name):
-        raise StudyError(f"{path} is one image. Give the folder that holds it, or a CSV manifest.")
+        return path.resolve(), discover(path.resolve(), masks)
     if path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".7z")):
         raise StudyError(f"{path} is an archive. Unpack it, and give the folder.")
-    return path.parent.resolve(), Discovery(*read_manifest(path.parent.resolve() / path.name))
+    if masks:
+        raise SettingsError("--masks looks in a study folder. A manifest has the column lesion_mask instead.")
+    file = path.parent.resolve() / path.name
+    if IMAGE_SUFFIX.search(file.name):
+        return file.parent, discover_image(file, contrasts)
+    return file.parent, Discovery(*read_manifest(file))
+
+
+def _who_is_who(subjects: list[Subject]) -> list[str]:
+    notes = [f"These subjects have the same scan: {', '.join(group)}." for group in twins(subjects)]
+    if (people := len({subject.person for subject in subjects})) < len(subjects):
+        notes.append(f"{len(subjects)} scans of {people} {'person' if people == 1 else 'people'}.")
+    return notes
 
 
 def _require_distinct_ids(found: list[Found]) -> None:
@@ -76,12 +88,15 @@ def _counts(found: list[Found]) -> dict[str, int]:
     return {name: counts[name] for name in CONTRASTS if counts[name]}
 
 
-def _asked_for(contrasts: Sequence[str], found: list[Found]) -> tuple[tuple[str, ...], str]:
+def _known(contrasts: Sequence[str]) -> tuple[str, ...]:
     wanted = {name.strip().lower() for name in _as_list(contrasts)}
     if unknown := sorted(wanted - CONTRASTS.keys()):
         raise SettingsError(f"Unknown contrast {', '.join(unknown)}. Choose from {', '.join(CONTRASTS)}.")
+    return tuple(name for name in CONTRASTS if name in wanted)
+
+
+def _asked_for(chosen: tuple[str, ...], found: list[Found]) -> tuple[tuple[str, ...], str]:
     counts = _counts(found)
-    chosen = tuple(name for name in CONTRASTS if name in wanted)
     if absent := [name for name in chosen if name not in counts]:
         raise StudyError(
             f"The contrasts {', '.join(chosen)} are needed, but no subject has {' or '.join(absent)}. "
@@ -120,25 +135,30 @@ def _as_list(names: Sequence[str]) -> Sequence[str]:
 def _narrowed(item: Found, contrasts: tuple[str, ...]) -> Found:
     subject = item.subject
     problems = [item.unclear[name] for name in contrasts if name in item.unclear]
-    if missing := [name for name in contrasts if name not in item.contrasts]:
+    missing = [name for name in contrasts if name not in item.contrasts]
+    if missing and not subject.problems:
         has = ", ".join(name for name in CONTRASTS if name in item.contrasts) or "none"
         problems.append(
             f"No {' or '.join(missing)} scan (found: {has}). "
             "Add it, name it in a manifest, or choose other --contrasts."
         )
     images = {name: subject.images[name] for name in contrasts if name in subject.images}
-    return replace(item, subject=replace(subject, images=images, problems=(*subject.problems, *problems)))
+    notes = [f"Not used. {why}" for name, why in item.unclear.items() if name not in contrasts]
+    if unused := [source.name for name, source in subject.images.items() if name not in contrasts]:
+        notes.append(f"Left out {', '.join(unused)}: not among the contrasts in use.")
+    subject = replace(subject, notes=(*subject.notes, *notes), problems=(*subject.problems, *problems))
+    return replace(item, subject=replace(subject, images=images))
 
 
 def _with_masks_told_apart(item: Found) -> Subject:
     """Give each file called only `mask` its kind, unless a better-named file already has that place."""
     subject = item.subject
-    if not subject.images:
-        return subject
-    scan = next(iter(subject.images.values()))
-    for kind, masks in group_by(item.bare_masks, lambda mask: _kind(mask, scan)).items():
-        files = ", ".join(mask.path.name for mask in masks)
-        if getattr(subject, f"{kind}_mask") or len(masks) > 1:
+    scan = next(iter(subject.images.values()), None)
+    for kind, masks in group_by(item.bare_masks, lambda mask: _kind(mask, scan, item)).items():
+        files = ", ".join(mask.name for mask in masks)
+        if kind is None:
+            note = f"Left out {files}: not known to be a mask of the brain or of lesions. See --masks."
+        elif getattr(subject, f"{kind}_mask") or len(masks) > 1:
             note = f"Left out {files}: not the only {kind} mask. Name one in a manifest."
         elif kind == "brain":
             subject = replace(subject, brain_mask=masks[0])
@@ -150,8 +170,11 @@ def _with_masks_told_apart(item: Found) -> Subject:
     return subject
 
 
-def _kind(mask: Source, scan: Source) -> str:
-    try:
-        return "brain" if is_brain_mask(mask, scan) else "lesion"
-    except SubjectError:
-        return "lesion"  # evaluation then reports the file, and detection is not held up
+def _kind(mask: Source, scan: Source | None, item: Found) -> str | None:
+    if scan is None:
+        return None
+    # An unreadable one is reported by evaluation, and does not hold detection up.
+    with suppress(SubjectError):
+        if is_brain_mask(mask, scan):
+            return "brain"
+    return None if mask in item.not_lesions else "lesion"

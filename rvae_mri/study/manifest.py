@@ -17,7 +17,9 @@ from rvae_mri.study.subjects import Found, Study, Subject, safe_id
 _MASKS = ("lesion_mask", "brain_mask")
 _DETAILS = ("person", "session", "site")
 _COLUMN_OF = {
-    **{token: contrast.name for contrast in CONTRASTS.values() for token in contrast.tokens},
+    **{
+        token: contrast.name for contrast in CONTRASTS.values() for token in (contrast.name, *contrast.tokens)
+    },
     **{name.replace("_", ""): name for name in ("subject", *_MASKS, *_DETAILS)},
 }
 _NO_FILE = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
@@ -43,6 +45,7 @@ def read_manifest(path: Path) -> tuple[list[Found], list[str]]:
     if not rows:
         raise StudyError(f"{path} has a header and no subjects.")
     found = [_subject(row, columns, path.parent) for row in rows]
+    _require_some_scan(path, found)
     unused = {
         name: None
         for item in found
@@ -67,6 +70,15 @@ def write_manifest(study: Study, path: Path) -> None:
     # Excel needs the byte-order mark to read accents.
     with atomic(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file).writerows([safe_cell(cell) for cell in row] for row in rows)
+
+
+def _require_some_scan(path: Path, found: list[Found]) -> None:
+    scans = [source.path for item in found for source in item.subject.images.values()]
+    if scans and not any(os.path.lexists(scan) for scan in scans):
+        raise StudyError(
+            f"None of the scans that {path} lists exists; the first is {scans[0]}. Is their disk mounted? "
+            "Relative paths start at the manifest's folder."
+        )
 
 
 def _table(path: Path) -> list[_Row]:

@@ -76,7 +76,7 @@ def _marked(values: Array, source: Source) -> Array:
 def _changing_share(values: Array) -> float:
     """How often two marked neighbours differ: seldom among labels, and mostly among probabilities."""
     pairs = (values[1:] > _ROUNDING) & (values[:-1] > _ROUNDING)
-    return float(np.count_nonzero(pairs & (values[1:] != values[:-1])) / max(np.count_nonzero(pairs), 1))
+    return float((values[1:] != values[:-1])[pairs].mean()) if pairs.any() else 0.0
 
 
 def _require_placed(mask: Volume, grid: Grid, source: Source) -> None:

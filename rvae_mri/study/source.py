@@ -1,9 +1,11 @@
 """Where one image is stored."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from rvae_mri.errors import SubjectError
@@ -11,6 +13,7 @@ from rvae_mri.files import digest, file_digest
 
 IMAGE_SUFFIX = re.compile(r"\.(?:(?:nii|hdr|img)(?:\.gz)?|mha|nrrd|mgz)$", re.IGNORECASE)
 _PAIR_SUFFIX = re.compile(r"\.(?:hdr|img)(\.gz)?$", re.IGNORECASE)
+_CLOCK_TICK_NS = 2 * 10**9  # of the coarsest file systems
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,17 @@ class Source:
     series: int | None = None
     ignore: tuple[int, ...] = ()
 
+    @property
+    def name(self) -> str:
+        """The file's name, and which part of it is meant."""
+        parts = {"channel": self.channel, "series": self.series}
+        return self.path.name + "".join(f"#{key}={n}" for key, n in parts.items() if n is not None)
+
     def files(self) -> list[Path]:
         """Every file that the image is read from."""
         if self.path.is_dir():
-            return sorted(file for file in self.path.iterdir() if file.is_file() and file.name[0] != ".")
+            visible = (file for file in self.path.iterdir() if file.is_file() and file.name[0] != ".")
+            return sorted(file for file in visible if not IMAGE_SUFFIX.search(file.name))
         if pair := _PAIR_SUFFIX.search(self.path.name):
             stem, gz = self.path.name[: pair.start()], pair[1] or ""
             case = str.upper if pair[0].isupper() else str.lower
@@ -41,8 +51,21 @@ class Source:
     def digest(self) -> str:
         """A key that changes with the contents, and not with the name or place."""
         with explained(self.path):
-            contents = sorted(file_digest(file) for file in self.files())
+            contents = sorted(_digest_once(file) for file in self.files())
         return digest(contents, self.channel, self.series, self.ignore)
+
+
+def _digest_once(file: Path) -> str:
+    """A file is read again only if it has changed, or is so new that a change might not show in its times."""
+    status = file.stat()
+    if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _CLOCK_TICK_NS:
+        return file_digest(file)
+    return _remembered(file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=2**17)
+def _remembered(file: Path, *state: int) -> str:
+    return file_digest(file)
 
 
 @contextmanager

@@ -14,6 +14,10 @@ from rvae_mri.study.source import Source
 _LONGEST_ID_BYTES = 160  # leaves room for suffixes within a file name's 255
 
 
+class UnknownSubjectError(StudyError, KeyError):
+    __str__ = StudyError.__str__  # KeyError's would put the message in quotes
+
+
 @dataclass(frozen=True)
 class Subject:
     """One person's scans from one visit. A subject with `problems` cannot be analysed."""
@@ -54,7 +58,9 @@ class Study(Sequence[Subject]):
         if isinstance(key, slice):
             return Study(self.root, self.contrasts, self.subjects[key], self.notes)
         if isinstance(key, str):
-            return {subject.id: subject for subject in self.subjects}[key]
+            by_id = {subject.id: subject for subject in self.subjects}
+            require_subjects([key], list(by_id))
+            return by_id[key]
         return self.subjects[key]
 
 
@@ -63,13 +69,14 @@ class Found:
     """What a folder or a manifest offers for a subject, before the study's contrasts are chosen.
 
     `unclear` holds, by contrast, why none of several candidates was taken. `bare_masks` are files whose
-    name does not say which kind of mask they are.
+    name does not say which kind of mask they are; those in `not_lesions` can only be brain masks.
     """
 
     subject: Subject
     origin: str
     unclear: dict[str, str] = field(default_factory=dict)
     bare_masks: tuple[Source, ...] = ()
+    not_lesions: tuple[Source, ...] = ()
 
     @property
     def contrasts(self) -> set[str]:
@@ -79,7 +86,7 @@ class Found:
 def require_subjects(wanted: Iterable[str], ids: Sequence[str]) -> None:
     if unknown := sorted(set(wanted).difference(ids)):
         nearest = difflib.get_close_matches(unknown[0], ids) or ids[:3]
-        raise StudyError(
+        raise UnknownSubjectError(
             f"The study has no subject {', '.join(unknown)}. Its ids include {', '.join(nearest)}."
         )
 

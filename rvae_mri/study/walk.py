@@ -1,66 +1,106 @@
 """Listing the images below a folder."""
 
-import json
+import errno
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rvae_mri.contrasts import CONTRASTS
-from rvae_mri.errors import StudyError, SubjectError
+from rvae_mri.errors import SubjectError
 from rvae_mri.study import dicom, names
+from rvae_mri.study.entries import Description, Entry, Gap
 from rvae_mri.study.source import IMAGE_SUFFIX, Source
 
 MARKER = ".rvae-mri"
-"""A file in each folder that this tool writes. Such a folder inside a study is no part of the study."""
+"""A file in each folder that this tool writes, which lists what the folder was used for."""
 
-_SKIPPED = {"__macosx", "sourcedata", "func", "fmap", "@eadir"}
-_OUR_MAP = re.compile(r".*_(?:(mask)|heatmap|reconstruction|region)")
-_OUR_COHORT_MAP = "lesion_frequency_mni"
-_CHANNEL_FILE = re.compile(r"(.+)_(\d{4})")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """An image, the folders between the study and it, and its name without a suffix.
-
-    `role` is set where a `dataset.json` states it; the name is then the subject's id.
-    """
-
-    source: Source
-    folders: tuple[str, ...]
-    name: str
-    role: str | None = None
+_CLUTTER = {"__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
+_NOT_ANATOMY = {"sourcedata", "func", "fmap"}
+_USES_WITHOUT_SCANS = {"results", "model"}
+_OUR_FOLDERS = {"subjects", "model", "cache"}
+_OUR_MAP = re.compile(r".*_(?:(mask|mask_edited)|heatmap|reconstruction|region|kinds|filled)")
+_OUR_COHORT_MAP = re.compile(r"lesion_(?:frequency|coverage)_mni")
+_FOREIGN_SUFFIX = re.compile(r"\.(?:(?:mnc|mif|brik|gipl)(?:\.gz)?|mgh|mhd|nhdr|par)$", re.IGNORECASE)
+_FILE_SUFFIX = re.compile(r"\.(?:[a-z]{2,4}|IMA|DCM)$")
+_EQUALISED = re.compile(r"(.+)_Eq_\d+")
 
 
-def list_images(root: Path, notes: list[str]) -> list[Entry]:
-    """Every image below `root`, in a fixed order. What had to be passed over is added to `notes`."""
-    return list(_walk(root, (), frozenset(), notes))
+@dataclass
+class Listing:
+    """The images in a fixed order, the folders that gave none, and what was passed over."""
+
+    entries: list[Entry] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: set[str] = field(default_factory=set)
 
 
-def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[int], notes: list[str]) -> Iterator[Entry]:
+def list_images(root: Path) -> Listing:
+    listing = Listing()
+    listing.entries = list(_walk(root, (), frozenset(), listing))
+    if listing.skipped:
+        listing.notes.append(f"Skipped the folders named {', '.join(sorted(listing.skipped))}.")
+    return listing
+
+
+def _walk(folder: Path, parts: tuple[str, ...], above: frozenset[int], listing: Listing) -> Iterator[Entry]:
     try:
         status = folder.stat()
-        with os.scandir(folder) as listing:
-            children = sorted((child.name, child.is_dir()) for child in listing)
+        if (identity := hash((status.st_dev, status.st_ino))) in above:  # a link back up the tree
+            return
+        files, folders, uses = _contents(folder)
     except OSError as error:
-        notes.append(f"Skipped {folder}: {error.strerror}.")
+        _report(error, parts, listing)
         return
-    if (identity := hash((status.st_dev, status.st_ino))) in above:  # a link back up the tree
+    if uses and uses <= _USES_WITHOUT_SCANS:
+        folders = [name for name in folders if name not in _OUR_FOLDERS]
+    elif uses is not None and parts:
+        listing.notes.append(f"Skipped {'/'.join(parts)}: rvae-mri wrote it, as its file {MARKER} says.")
         return
-    if parts and (MARKER, False) in children:
+    entries = _images(folder, parts, files)
+    if entries and _is_our_output(folder, entries):
         return
-    children = [child for child in children if not child[0].startswith(".")]
-    files = [name for name, is_folder in children if not is_folder]
-    entries = _images(folder, parts, files) or _series(folder, parts, files, notes)
-    if not _is_our_output(folder, entries):
-        yield from (entry for entry in entries if entry.name != _OUR_COHORT_MAP)
-    stated = _Description.read(folder / "dataset.json") if "dataset.json" in files else None
-    for name, is_folder in children:
-        if is_folder and name.lower() not in _SKIPPED:
-            for entry in _walk(folder / name, (*parts, name), above | {identity}, notes):
-                yield from stated.apply(entry) if stated else [entry]
+    yield from (entry for entry in entries if not _OUR_COHORT_MAP.fullmatch(entry.name))
+    series = _series(folder, parts, files, entries, listing)
+    yield from series or []
+    if parts and not (entries or folders or uses) and series is None:
+        cause = "holds no image." if files else "is empty."
+        listing.gaps.append(Gap(parts, cause, blocked=False, has_files=bool(files)))
+    stated = Description.read(folder / "dataset.json") if "dataset.json" in files else None
+    for name in folders:
+        if name.lower() in _NOT_ANATOMY:
+            listing.skipped.add(name)
+            continue
+        for entry in _walk(folder / name, (*parts, name), above | {identity}, listing):
+            yield from stated.apply(entry) if stated else [entry]
+
+
+def _contents(folder: Path) -> tuple[list[str], list[str], set[str] | None]:
+    """The visible files and folders, and the uses that this tool has marked the folder for."""
+    with os.scandir(folder) as listing:
+        children = sorted((child.name, _is_folder(child)) for child in listing)
+    marked = (MARKER, False) in children
+    uses = set((folder / MARKER).read_text("utf-8", "replace").split()) if marked else None
+    visible = [child for child in children if child[0][0] != "." and child[0].lower() not in _CLUTTER]
+    files, folders = ([name for name, is_folder in visible if is_folder == kind] for kind in (False, True))
+    return files, folders, uses
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    """A link that leads nowhere is taken for a folder, unless it is named like a file."""
+    if child.is_symlink() and not os.path.exists(child):  # noqa: PTH110  Path.exists raises if access is denied
+        return not (IMAGE_SUFFIX.search(child.name) or _FILE_SUFFIX.search(child.name))
+    return child.is_dir()
+
+
+def _report(error: OSError, parts: tuple[str, ...], listing: Listing) -> None:
+    if error.errno == errno.ELOOP:
+        listing.notes.append(f"Skipped {'/'.join(parts)}: it is a link to itself.")
+    elif isinstance(error, FileNotFoundError):
+        listing.gaps.append(Gap(parts, "is a link that leads nowhere. Is its disk mounted?"))
+    else:
+        listing.gaps.append(Gap(parts, f"cannot be read: {error.strerror}."))
 
 
 def _images(folder: Path, parts: tuple[str, ...], files: list[str]) -> list[Entry]:
@@ -71,21 +111,44 @@ def _images(folder: Path, parts: tuple[str, ...], files: list[str]) -> list[Entr
             stem, end = file[: suffix.start()], suffix[0].lower()
             if "img" not in end or stem.lower() + end.replace("img", "hdr") not in present:
                 entries.append(Entry(Source(folder / file), parts, stem))
-    return entries
+        elif suffix := _FOREIGN_SUFFIX.search(file):
+            why = "this format is not read, so convert it to NIfTI"
+            entries.append(Entry(Source(folder / file), parts, file[: suffix.start()], unusable=why))
+    return _equalised(entries)
 
 
-def _series(folder: Path, parts: tuple[str, ...], files: list[str], notes: list[str]) -> list[Entry]:
+def _equalised(entries: list[Entry]) -> list[Entry]:
+    """dcm2niix writes uneven slices as they are, and again, evenly spaced, as NAME_Eq_1."""
+    even = {entry: match[1] for entry in entries if (match := _EQUALISED.fullmatch(entry.name))}
+    why = "its slices are uneven, and dcm2niix's equalised copy is there"
+    return [
+        replace(entry, unusable=why)
+        if entry.name in even.values()
+        else replace(entry, name=even.get(entry, entry.name))
+        for entry in entries
+    ]
+
+
+def _series(
+    folder: Path, parts: tuple[str, ...], files: list[str], images: list[Entry], listing: Listing
+) -> list[Entry] | None:
     """A DICOM folder counts as one file, named by the folder if that tells, and else by its description."""
     if not any(dicom.is_dicom(folder / file) for file in files):
-        return []
+        return None
+    if any(names.role(image.name) not in names.MASKS for image in images):
+        return [
+            replace(images[0], source=Source(folder), unusable="its DICOM files lie beside converted ones")
+        ]
     if parts and names.role(folder.name):
         return [Entry(Source(folder), parts[:-1], folder.name)]
     try:
-        described = dicom.describe(folder)
+        described, fault = dicom.describe(folder)
     except SubjectError as error:
-        notes.append(str(error))
+        listing.gaps.append(Gap(parts, str(error).removeprefix(f"{folder} ")))
         return []
-    if parts and len(described) == 1:
+    if fault:
+        listing.notes.append(f"Left out a damaged series of {'/'.join(parts) or folder.name}. {fault}")
+    if parts and len(described) == 1 and not (fault or images):
         return [Entry(Source(folder), parts[:-1], f"{folder.name}_{text}") for text in described.values()]
     return [Entry(Source(folder, series=number), parts, text) for number, text in described.items()]
 
@@ -96,41 +159,3 @@ def _is_our_output(folder: Path, entries: list[Entry]) -> bool:
     if not all(maps):
         return False
     return folder.parent.name == "subjects" or any(match and not match[1] for match in maps)
-
-
-@dataclass(frozen=True)
-class _Description:
-    """The `dataset.json` of the Decathlon or of nnU-Net."""
-
-    roles: dict[int, str]
-    ignore: tuple[int, ...]
-
-    @classmethod
-    def read(cls, path: Path) -> "_Description | None":
-        if not any(path.parent.glob("imagesT[rs]")):
-            return None
-        try:
-            stated = json.loads(path.read_bytes())
-            channels = stated.get("channel_names") or stated["modality"]
-            roles = {int(index): names.role(name) or names.OTHER for index, name in channels.items()}
-            ignore = stated.get("labels", {}).get("ignore")
-            return cls(roles, () if ignore is None else (int(ignore),))
-        except (OSError, ValueError, KeyError, AttributeError, TypeError) as error:
-            raise StudyError(
-                f"{path} does not give the order of the channels ({error!r}). "
-                'It needs, for example, "channel_names": {"0": "FLAIR", "1": "T1"}.'
-            ) from error
-
-    def apply(self, entry: Entry) -> list[Entry]:
-        path, kind, above = entry.source.path, entry.folders[-1:], entry.folders[:-1]
-        if kind in {("labelsTr",), ("labelsTs",)}:
-            return [Entry(Source(path, ignore=self.ignore), above, entry.name, names.LESION_MASK)]
-        if kind not in {("imagesTr",), ("imagesTs",)}:
-            return [entry]
-        if (single := _CHANNEL_FILE.fullmatch(entry.name)) and int(single[2]) in self.roles:
-            return [Entry(entry.source, above, single[1], self.roles[int(single[2])])]
-        return [
-            Entry(Source(path, channel if len(self.roles) > 1 else None), above, entry.name, role)
-            for channel, role in self.roles.items()
-            if role in CONTRASTS
-        ]

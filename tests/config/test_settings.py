@@ -62,3 +62,10 @@ def test_a_broken_file_is_named(tmp_path):
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
     assert [key for key, _ in fields() if f"| `{key}` |" not in page] == []
+
+
+@pytest.mark.parametrize("in_file", ["width = 8", "[network]\nwidth = 8"])
+@pytest.mark.parametrize("key", ["width", "network.width"])
+def test_an_override_beats_a_file_however_each_spells_the_key(tmp_path, in_file, key):
+    (file := tmp_path / "mine.toml").write_text(f'extends = "cpu"\n{in_file}\n')
+    assert (load_settings(file).network.width, load_settings(file, {key: 16}).network.width) == (8, 16)

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from rvae_mri.errors import StudyError, SubjectError
 from rvae_mri.geometry import Grid
 from rvae_mri.resample import resample
-from rvae_mri.study import Source, dicom, load_study, read_volume, to_image, write_manifest
+from rvae_mri.study import Source, check_study, dicom, load_study, read_volume, to_image, write_manifest
 
 pytest.importorskip("dcm2niix")
 
@@ -35,6 +36,17 @@ def write_series(folder, description, number, suffix=".dcm"):
         image.PixelSpacing, image.SliceThickness = [2, 1.5], 4
         image.set_pixel_data(np.ascontiguousarray(VOXELS[..., index].T + number), "MONOCHROME2", 16)
         image.save_as(folder / f"IM{number}_{index}{suffix}", enforce_file_format=True)
+
+
+@pytest.fixture(autouse=True)
+def conversions(monkeypatch):
+    """The options of each conversion, starting from none remembered."""
+    calls, run = [], subprocess.run
+    monkeypatch.setattr(
+        subprocess, "run", lambda words, **options: calls.append(words) or run(words, **options)
+    )
+    monkeypatch.setattr(dicom, "_spool", dicom._Spool())
+    return calls
 
 
 def series_numbers(subject):
@@ -87,6 +99,40 @@ def test_a_truncated_slice_is_refused(tmp_path, index):
         read_volume(Source(tmp_path))
 
 
+def test_a_folder_is_converted_once_until_it_changes(tmp_path, conversions):
+    write_series(tmp_path / "p", "flair", 5)
+    write_series(tmp_path / "p", "t1", 15)
+    study = load_study(tmp_path)
+    conversions.clear()
+    check_study(study)
+    assert series_numbers(study[0]) == series_numbers(study[0]) == {"flair": [5], "t1": [15]}
+    assert len(conversions) == 1
+    (tmp_path / "p/IM5_3.dcm").unlink()
+    with pytest.raises(SubjectError, match="missing"):
+        read_volume(study[0].images["flair"])
+
+
+@pytest.mark.parametrize("others", [{}, {"t1": 15}])
+def test_a_bad_file_costs_only_its_own_series(tmp_path, others):
+    for description, number in {"flair": 5, "localizer": 1, **others}.items():
+        write_series(tmp_path / "p", description, number)
+    file = tmp_path / "p/IM1_3.dcm"
+    file.write_bytes(file.read_bytes()[:-100])
+    (subject,) = load_study(tmp_path)
+    assert subject.id == "p"
+    assert series_numbers(subject) == {"flair": [5]} | {name: [number] for name, number in others.items()}
+    with pytest.raises(SubjectError, match="not a readable DICOM series"):
+        read_volume(Source(tmp_path / "p", series=1))
+
+
+def test_a_mask_among_the_slices_neither_hides_them_nor_changes_their_digest(tmp_path, save):
+    write_series(tmp_path / "p", "flair", 5)
+    before = Source(tmp_path / "p", series=5).digest()
+    mask = save("p/lesion.nii", VOXELS)
+    (subject,) = load_study(tmp_path)
+    assert (subject.images["flair"].digest(), subject.lesion_mask.path) == (before, mask)
+
+
 def test_two_series_where_one_is_expected_are_both_named(tmp_path):
     write_series(tmp_path, "first", 1)
     write_series(tmp_path, "second", 2)
@@ -99,7 +145,7 @@ def test_what_a_killed_run_converted_is_deleted_and_a_live_runs_is_not(tmp_path)
     abandoned = Path(tempfile.gettempdir(), "rvae-mri-dicom-killed", "output")
     abandoned.mkdir(parents=True)
     (abandoned / "1-flair.nii").touch()
-    with dicom.converted(tmp_path, None) as live:
+    with dicom._scratch() as live:
         read_volume(Source(tmp_path))
         assert live.exists() and not abandoned.parent.exists()
 

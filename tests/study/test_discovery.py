@@ -146,7 +146,12 @@ def test_clutter_and_our_own_output_are_skipped(layout):
         "lesion_frequency_mni.nii.gz",
     )
     (root / "sub-1" / "loop").symlink_to(root)
-    assert load_study(root) == clean
+    study = load_study(root)
+    assert study.subjects == clean.subjects
+    assert [note.split(":")[0] for note in study.notes[1:]] == [
+        "Skipped derivatives/ours",
+        "Skipped simulated",
+    ]
     assert load_study(root / "simulated")[0].id == "p"
 
 
@@ -202,7 +207,8 @@ def test_asking_for_what_is_not_there(layout, options, error, message):
     [
         ("a.txt", ".", "No scans"),
         ("p/scan.nii", ".", r"scan\.nii.*manifest"),
-        ("t1.nii", "t1.nii", "one image"),
+        ("scan.nii", "scan.nii", "does not say that it is a scan"),
+        ("t1_seg.nii", "t1_seg.nii", "does not say that it is a scan"),
         ("t1.nii", "absent", "No such file"),
     ],
 )

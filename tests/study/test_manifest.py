@@ -29,7 +29,9 @@ SAVED = {
 
 
 @pytest.fixture
-def load(tmp_path):
+def load(tmp_path, layout):
+    layout("a/f.nii", "a.nii", "4d.nii", root=".")
+
     def load(text, encoding="utf-8"):
         (tmp_path / "study.csv").write_bytes(text.encode(encoding))
         return load_study(tmp_path / "study.csv")
@@ -72,6 +74,7 @@ def test_excels_plain_csv_without_accents_gives_the_same_study(load):
         ("subject,flair\n1,\n", "No subject has a scan"),
         ("subject,t1,T1w\n1,a.nii,b.nii", "more than one column is t1"),
         ("subject,flair\n,a.nii\n2,b,c.nii", "(?s)line 2: the subject cell is empty.*line 3: 3 cells"),
+        ("subject,flair\n1,disk/a.nii\n2,disk/b.nii", "None of the scans.*disk mounted"),
         ("subject,flair\np,a.nii\0", "NUL"),
         ("subject,flair\np,a.nii\nP,b.nii", "line 2 and line 3"),
         ('subject,flair\n1,"a.nii\n2,b.nii', "quote that is not closed"),
