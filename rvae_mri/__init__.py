@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from rvae_mri.errors import RvaeError
     from rvae_mri.study import Study, Subject, load_study
     from rvae_mri.workflows.detect import detect_cohort
+    from rvae_mri.workflows.evaluate import evaluate_cohort
     from rvae_mri.workflows.options import Machine, Outputs, Recipe
-    from rvae_mri.workflows.report import evaluate_cohort, rebuild_report
+    from rvae_mri.workflows.report import rebuild_report
     from rvae_mri.workflows.run import run
     from rvae_mri.workflows.train import train_model
 
@@ -22,7 +23,8 @@ _HOMES = {
     "detector": ("Detection", "Detector", "train"),
     "errors": ("RvaeError",),
     "study": ("Study", "Subject", "load_study"),
-    "workflows.report": ("evaluate_cohort", "rebuild_report"),
+    "workflows.evaluate": ("evaluate_cohort",),
+    "workflows.report": ("rebuild_report",),
     "workflows.detect": ("detect_cohort",),
     "workflows.options": ("Machine", "Outputs", "Recipe"),
     "workflows.run": ("run",),

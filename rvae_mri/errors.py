@@ -1,6 +1,10 @@
 """Errors that a user can act on. The command line prints their message without a traceback."""
 
+import re
+
 from rvae_mri.progress import log
+
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[/\\](?:[^/\\\s]+[/\\])*(?=[^/\\\s]+[/\\])""")
 
 
 class RvaeError(Exception):
@@ -9,6 +13,15 @@ class RvaeError(Exception):
 
 class SettingsError(RvaeError):
     """An option or setting is unknown, out of range, or makes no sense beside another."""
+
+
+class OverwriteError(RvaeError):
+    """A command would destroy results or a model that it cannot make again."""
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()} Nothing was changed. Choose a new folder, or give --overwrite to go ahead."
+        )
 
 
 class StudyError(RvaeError):
@@ -33,3 +46,8 @@ def reason(error: Exception) -> str:
         return str(error)
     log.debug("Unexpected error", exc_info=error)
     return f"{type(error).__name__}: {error}"
+
+
+def without_folders(text: str) -> str:
+    """Each absolute path, which can name the user, cut down to its last folder and its file."""
+    return _FOLDERS.sub("", text)

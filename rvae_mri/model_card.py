@@ -160,7 +160,7 @@ def require_threshold(settings: Settings, threshold: float | None) -> None:
 
 def flattened(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings under their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
     return flat

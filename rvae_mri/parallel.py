@@ -1,10 +1,14 @@
 """The one way that work is spread over cores: threads, as NumPy, zlib, ITK and torch release the GIL."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+from rvae_mri.errors import SettingsError, SubjectError, reason
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,3 +42,50 @@ def parallel_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def each_subject(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[tuple[Item, Result | SubjectError]]:
+    """The one way for a subject to fail alone: yield each item in order, with its result or its error."""
+
+    def attempt(item: Item) -> tuple[Item, Result | SubjectError]:
+        try:
+            return item, function(item)
+        except (SettingsError, OSError):
+            raise  # Not the subject's: its own files fail with a SubjectError, so this is the output's disk.
+        except Exception as error:
+            # A new error, because a traceback would keep the subject's scans in memory.
+            return item, SubjectError(reason(error))
+
+    return parallel_map(attempt, items, workers)
+
+
+class _TorchThreads:
+    """torch has one count for the process, which each thread copies, so overlapping calls must agree."""
+
+    def __init__(self) -> None:
+        self._lock, self._workers, self._threads = threading.Lock(), 0, 0
+
+    @contextmanager
+    def shared(self, workers: int) -> Iterator[Callable[[], None]]:
+        """Yield what each worker calls to take its share. Else 16 workers on 16 cores run 256 threads."""
+        import torch
+
+        with self._lock:
+            self._threads = self._threads if self._workers else torch.get_num_threads()
+            self._workers += workers
+
+        def take_share() -> None:
+            torch.get_num_threads()  # A thread's first call copies the process's count over its own.
+            torch.set_num_threads(max(self._threads // max(self._workers, 1), 1))
+
+        try:
+            yield take_share
+        finally:
+            with self._lock:
+                self._workers -= workers
+                torch.set_num_threads(self._threads)
+
+
+sharing_cores = _TorchThreads().shared

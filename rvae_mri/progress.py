@@ -5,17 +5,26 @@ Decisions made for the user go to the `rvae_mri` logger at INFO level, and stage
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 log = logging.getLogger("rvae_mri")
 
+Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]
 """Called with a task's label, the units done and the units in all."""
 
 
 def silent(label: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
+
+
+def counted(items: Iterable[Item], label: str, total: int, progress: Progress) -> Iterator[Item]:
+    progress(label, 0, total)
+    for done, item in enumerate(items, 1):
+        progress(label, done, total)
+        yield item
 
 
 @contextmanager

@@ -42,9 +42,11 @@ def bids(
     seed: o.Seed = None,
     holdout: o.Holdout = None,
     start_from: o.From = None,
+    masks: o.Masks = None,
     threshold: o.Threshold = None,
-    space: o.Space = o.SpaceName.native,
+    space: o.Space = None,
     atlas: o.Atlas = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     cache: o.Cache = None,
@@ -56,7 +58,7 @@ def bids(
     from rvae_mri.cli import show
     from rvae_mri.outputs.derivatives import RESULTS
     from rvae_mri.workflows.bids import group_level, participant_level
-    from rvae_mri.workflows.options import Machine, Outputs, Recipe
+    from rvae_mri.workflows.options import Machine, Recipe
 
     with show.session() as progress:
         # An option takes one word, so the labels after the first arrive as extra arguments.
@@ -66,14 +68,15 @@ def bids(
         if model and recipe != Recipe(overrides={}):
             raise SettingsError("--model is used as it is. Leave out the training options, or use --from.")
         if level is Level.group:
-            outcome = group_level(bids_dir, out, workers=workers, progress=progress)
+            outcome = group_level(bids_dir, out, masks=masks, workers=workers, progress=progress)
         else:
             outcome = participant_level(
                 bids_dir,
                 out,
                 model or recipe,
-                Outputs(threshold, space.value, atlas),
+                o.outputs(threshold, space, atlas),
                 labels=[*(labels or ()), *context.args],
+                overwrite=overwrite,
                 machine=Machine(device, workers, cache),
                 progress=progress,
             )

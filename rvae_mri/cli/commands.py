@@ -41,7 +41,8 @@ def demo(
     seed: o.Seed = None,
     holdout: o.Holdout = None,
     threshold: o.Threshold = None,
-    space: o.Space = o.SpaceName.native,
+    space: o.Space = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     cache: o.Cache = None,
@@ -49,12 +50,14 @@ def demo(
     """Make a small synthetic cohort and run on it."""
     from rvae_mri.cli import show
     from rvae_mri.workflows.demo import demo
-    from rvae_mri.workflows.options import Machine, Outputs, Recipe
+    from rvae_mri.workflows.options import Machine, Recipe
 
     with show.session() as progress:
         changes = o.overrides(set_, contrasts, steps, seed, holdout)
-        outputs, machine = Outputs(threshold, space.value), Machine(device, workers, cache)
-        outcome = demo(out, Recipe(config, changes), outputs, machine=machine, progress=progress)
+        outputs, machine = o.outputs(threshold, space), Machine(device, workers, cache)
+        outcome = demo(
+            out, Recipe(config, changes), outputs, overwrite=overwrite, machine=machine, progress=progress
+        )
     show.finish(outcome, out / "report.html")
 
 
@@ -70,9 +73,11 @@ def run(
     holdout: o.Holdout = None,
     start_from: o.From = None,
     subjects: o.Subjects = None,
+    masks: o.Masks = None,
     threshold: o.Threshold = None,
-    space: o.Space = o.SpaceName.native,
+    space: o.Space = None,
     atlas: o.Atlas = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     cache: o.Cache = None,
@@ -82,14 +87,22 @@ def run(
     Run it again to resume, or after a change: only what is missing or stale is done.
     """
     from rvae_mri.cli import show
-    from rvae_mri.workflows.options import Machine, Outputs, Recipe
+    from rvae_mri.workflows.options import Machine, Recipe
     from rvae_mri.workflows.run import run
 
     with show.session() as progress:
         recipe = Recipe(config, o.overrides(set_, contrasts, steps, seed, holdout), start_from)
-        outputs, machine = Outputs(threshold, space.value, atlas), Machine(device, workers, cache)
+        outputs, machine = o.outputs(threshold, space, atlas), Machine(device, workers, cache)
         outcome = run(
-            study, out, recipe, outputs, subjects=o.names(subjects), machine=machine, progress=progress
+            study,
+            out,
+            recipe,
+            outputs,
+            subjects=o.names(subjects),
+            masks=masks,
+            overwrite=overwrite,
+            machine=machine,
+            progress=progress,
         )
     show.finish(outcome, out / "report.html")
 
@@ -102,13 +115,16 @@ def inspect(
     ] = None,
     contrasts: o.Contrasts = None,
     subjects: o.Subjects = None,
+    masks: o.Masks = None,
 ) -> None:
     """Show what a study holds and what is wrong with it."""
     from rvae_mri.cli import listing, show
     from rvae_mri.workflows.inspect import inspect
 
     with show.session(messages=False):
-        cohort, checks = inspect(study, contrasts=o.names(contrasts), subjects=o.names(subjects), csv=csv)
+        cohort, checks = inspect(
+            study, contrasts=o.names(contrasts), subjects=o.names(subjects), masks=masks, csv=csv
+        )
     listing.show_study(cohort, checks, csv)
 
 
@@ -124,6 +140,7 @@ def train(
     holdout: o.Holdout = None,
     start_from: o.From = None,
     subjects: o.Subjects = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     cache: o.Cache = None,
@@ -137,7 +154,13 @@ def train(
         recipe = Recipe(config, o.overrides(set_, contrasts, steps, seed, holdout), start_from)
         machine = Machine(device, workers, cache)
         outcome = train_model(
-            study, model, recipe, subjects=o.names(subjects), machine=machine, progress=progress
+            study,
+            model,
+            recipe,
+            subjects=o.names(subjects),
+            overwrite=overwrite,
+            machine=machine,
+            progress=progress,
         )
     show.finish(outcome, model)
 
@@ -150,8 +173,9 @@ def detect(
     subjects: o.Subjects = None,
     shard: o.Shard = None,
     threshold: o.Threshold = None,
-    space: o.Space = o.SpaceName.native,
+    space: o.Space = None,
     atlas: o.Atlas = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = "auto",
     workers: o.Workers = None,
     cache: o.Cache = None,
@@ -162,16 +186,17 @@ def detect(
     """
     from rvae_mri.cli import show
     from rvae_mri.workflows.detect import detect_cohort
-    from rvae_mri.workflows.options import Machine, Outputs
+    from rvae_mri.workflows.options import Machine
 
     with show.session() as progress:
         outcome = detect_cohort(
             study,
             out,
             model,
-            Outputs(threshold, space.value, atlas),
+            o.outputs(threshold, space, atlas),
             subjects=o.names(subjects),
             shard=shard,
+            overwrite=overwrite,
             machine=Machine(device, workers, cache),
             progress=progress,
         )
@@ -179,13 +204,17 @@ def detect(
 
 
 @app.command()
-def evaluate(study: o.Study, out: o.Out, subjects: o.Subjects = None, workers: o.Workers = None) -> None:
+def evaluate(
+    study: o.Study, out: o.Out, subjects: o.Subjects = None, masks: o.Masks = None, workers: o.Workers = None
+) -> None:
     """Score the maps in OUT against the study's lesion masks."""
     from rvae_mri.cli import show
-    from rvae_mri.workflows.report import evaluate_cohort
+    from rvae_mri.workflows.evaluate import evaluate_cohort
 
     with show.session() as progress:
-        outcome = evaluate_cohort(study, out, subjects=o.names(subjects), workers=workers, progress=progress)
+        outcome = evaluate_cohort(
+            study, out, subjects=o.names(subjects), masks=masks, workers=workers, progress=progress
+        )
     show.finish(outcome, out / "metrics.json")
 
 
@@ -198,6 +227,7 @@ def simulate(
     contrasts: o.Contrasts = None,
     seed: o.Seed = None,
     subjects: o.Subjects = None,
+    masks: o.Masks = None,
     workers: o.Workers = None,
 ) -> None:
     """Copy a study, adding simulated lesions and dropouts.
@@ -210,7 +240,14 @@ def simulate(
     with show.session() as progress:
         changes = o.overrides(set_, contrasts, seed=seed)
         outcome = simulate(
-            study, out, config, changes, subjects=o.names(subjects), workers=workers, progress=progress
+            study,
+            out,
+            config,
+            changes,
+            subjects=o.names(subjects),
+            masks=masks,
+            workers=workers,
+            progress=progress,
         )
     show.finish(outcome, out / MANIFEST)
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from rvae_mri.cli.show import leave
 from rvae_mri.cli.text import columns, say
-from rvae_mri.study import Source, Study, SubjectCheck
-
-IDS_SHOWN = 4
+from rvae_mri.outputs.ownership import some
+from rvae_mri.study import Study, SubjectCheck
 
 
 def show_study(study: Study, checks: list[SubjectCheck], csv: Path | None) -> None:
@@ -36,15 +35,8 @@ def _row(study: Study, check: SubjectCheck) -> list[str]:
         "problem" if check.problems else "ok",
         "x".join(map(str, grid.shape)) if grid else "-",
         "x".join(f"{size:.2g}" for size in grid.spacing_mm) if grid else "-",
-        *map(_name, sources),
+        *(source.name if source else "-" for source in sources),
     ]
-
-
-def _name(source: Source | None) -> str:
-    if source is None:
-        return "-"
-    parts = {"channel": source.channel, "series": source.series}
-    return source.path.name + "".join(f"#{key}={n}" for key, n in parts.items() if n is not None)
 
 
 def _shared_notes(checks: list[SubjectCheck]) -> list[str]:
@@ -53,8 +45,4 @@ def _shared_notes(checks: list[SubjectCheck]) -> list[str]:
     for check in checks:
         for note in check.notes:
             subjects[note].append(check.subject.id)
-    return [f"{_some(ids)}: {note}" for note, ids in subjects.items()]
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:IDS_SHOWN]) + (f" and {len(ids) - IDS_SHOWN} more" if ids[IDS_SHOWN:] else "")
+    return [f"{some(ids)}: {note}" for note, ids in subjects.items()]

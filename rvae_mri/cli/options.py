@@ -1,10 +1,14 @@
 """The arguments and options that commands share."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rvae_mri.workflows.options import Outputs
 
 
 class SpaceName(StrEnum):
@@ -38,19 +42,31 @@ From = Annotated[
 ]
 
 Subjects = Annotated[str | None, Option(metavar="ID,ID", help="Only these subjects.")]
+Masks = Annotated[
+    str | None, Option(metavar="PATTERN", help="The names of the study's lesion masks, such as '*_mask1'.")
+]
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only every Nth subject, starting at number I (from 0).")
 ]
 
 Threshold = Annotated[
-    float | None,
-    Option(metavar="X", help="Cut the heatmaps here instead of at the model's threshold."),
+    str | None,
+    Option(metavar="X|auto", help="The heatmap's threshold; auto is the model's. OUT remembers it."),
 ]
 Space = Annotated[
-    SpaceName, Option(help="With mni: also maps on the template's grid, and a lesion-frequency map.")
+    SpaceName | None,
+    Option(help="With mni: also maps on the template's grid, and a frequency map. OUT remembers it."),
 ]
 Atlas = Annotated[
-    Path | None, Option(metavar="FILE", help="A label image in MNI space; gives each lesion its region.")
+    str | None,
+    Option(metavar="FILE|none", help="A label image in MNI space, to name regions. OUT remembers it."),
+]
+Overwrite = Annotated[
+    bool,
+    Option(
+        "--overwrite",
+        help="Replace another study's or model's results, and delete those of subjects that are gone.",
+    ),
 ]
 
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where the network runs.")]
@@ -66,6 +82,15 @@ Cache = Annotated[
 def names(text: str | None) -> tuple[str, ...]:
     """The items of a comma-separated list."""
     return tuple(name.strip() for name in (text or "").split(",") if name.strip())
+
+
+def outputs(threshold: str | None, space: SpaceName | None, atlas: str | None = None) -> "Outputs":
+    from rvae_mri.workflows.options import Outputs
+
+    value: Any = threshold
+    with suppress(TypeError, ValueError):  # `Outputs` explains any other word than auto.
+        value = float(value)
+    return Outputs(value, space.value if space else None, atlas)
 
 
 def overrides(

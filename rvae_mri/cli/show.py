@@ -1,5 +1,6 @@
 """How a command begins and ends: its errors, its last words and its exit status."""
 
+import errno
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,11 +12,11 @@ from rvae_mri.cli.text import columns, say
 from rvae_mri.errors import RvaeError
 from rvae_mri.progress import Progress, silent
 from rvae_mri.report.figures import headline
-from rvae_mri.workflows.outcome import Outcome
-from rvae_mri.workflows.ranks import is_writer
+from rvae_mri.workflows.options import Outcome, is_writer
 
 SOME_FAILED = 1
 NOTHING_DONE = 2
+DISK_FULL = "No space left on the disk. What is finished is kept: free some space, and repeat the command."
 
 
 @contextmanager
@@ -27,7 +28,8 @@ def session(*, messages: bool = True) -> Iterator[Progress]:
         with live_display() if messages and is_writer() else nullcontext(silent) as progress:
             yield progress
     except (RvaeError, OSError) as error:
-        say(f"Error: {error}", "red", stderr=True)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        say(f"Error: {DISK_FULL if full else error}", "red", stderr=True)
         raise typer.Exit(NOTHING_DONE) from None
     except Exception:
         # Python's own status for a crash is 1, which here would claim that the other subjects are done.

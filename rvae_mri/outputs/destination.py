@@ -5,14 +5,16 @@ the name of one of that purpose's outputs belongs to the user.
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rvae_mri.errors import SettingsError
+from rvae_mri.files import sweep
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.progress import log
 from rvae_mri.study import Study
 from rvae_mri.study.walk import MARKER
@@ -35,7 +37,8 @@ def claim(
     """
     patterns = tuple(outputs)
     if study is not None:
-        _require_apart(folder, patterns, study)
+        require_apart(folder, patterns, study)
+        _require_outside(folder, study)
     require_writable(folder)
     # Listed before the marker is read: another shard may be claiming the folder right now.
     taken = sorted(path.name for path in folder.iterdir() if _matches(path.name, patterns))
@@ -73,24 +76,47 @@ def exclusive(folder: Path, job: str) -> Iterator[None]:
         yield
 
 
-def sweep(folder: Path) -> None:
-    """Delete the half-written files of a killed run. No other process may be writing in the folder."""
-    for path in folder.glob(".partial-*"):
-        path.unlink(missing_ok=True)
+def claim_results(folder: ResultFolder, study: Study | None = None) -> None:
+    claim(folder.root, "results", folder.names(), study, recognised=folder.find_run() is not None)
 
 
-def _require_apart(folder: Path, patterns: tuple[str, ...], study: Study) -> None:
-    """The folder may hold the study's folder, as the demo's does, but never in the place of an output."""
+def prune_cache(cache: Path, keep: Collection[str] = ()) -> None:
+    """Delete the prepared scans whose keys are not given. No other process may be writing in the folder."""
+    sweep(cache)
+    for path in cache.glob("[0-9a-f]" * 64 + ".*"):
+        if path.name[:64] not in keep:
+            path.unlink(missing_ok=True)
+    with suppress(OSError):
+        cache.rmdir()
+
+
+def require_apart(folder: Path, patterns: Iterable[str], study: Study) -> None:
+    """No input may lie in the place of an output, but for a correction, which nothing ever touches."""
     folder = folder.resolve()
-    sources = (s for subject in study for s in (*subject.images.values(), subject.lesion_mask) if s)
-    for place in {study.root} | {parent.resolve() for parent in {source.path.parent for source in sources}}:
-        if not place.is_relative_to(folder):
-            continue
-        if folder.is_relative_to(study.root) or place == folder:
+    for path in _inputs(study):
+        for place in {path.parent.resolve() / path.name, path.resolve()}:
+            inside = place.is_relative_to(folder) and place != folder and "_mask_edited" not in place.name
+            if inside and _matches(place.relative_to(folder).parts[0], patterns):
+                raise SettingsError(
+                    f"Writing to {folder} could overwrite {place}, which is one of the study's own files. "
+                    "Choose a separate folder, or give the study a copy of that file."
+                )
+
+
+def _require_outside(folder: Path, study: Study) -> None:
+    """The folder may hold the study's folder, as the demo's does, but it may not be one of the study's."""
+    folder = folder.resolve()
+    parents = {path.parent for path in _inputs(study) if "_mask_edited" not in path.name}
+    for place in {study.root, *map(Path.resolve, parents)}:
+        if place == folder or (place.is_relative_to(folder) and folder.is_relative_to(study.root)):
             raise SettingsError(f"{folder} holds the study's own files. Choose a separate folder.")
-        if _matches(place.relative_to(folder).parts[0], patterns):
-            raise SettingsError(f"Writing to {folder} would overwrite {place}. Choose a separate folder.")
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+def _inputs(study: Study) -> Iterator[Path]:
+    for subject in study:
+        sources = (*subject.images.values(), subject.lesion_mask, subject.brain_mask)
+        yield from (source.path for source in sources if source)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(name.lower(), pattern) for pattern in patterns)

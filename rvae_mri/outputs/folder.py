@@ -1,114 +1,90 @@
 """The output folder: where each result lies, and which results are whole and current.
 
-A subject's record is removed before its maps are touched and written after them, so a record vouches for
-the maps beside it. It is current while it names the model that `run.json` names.
+A subject's record lists its files with their digests, and so vouches for them. It is current while it
+names the model and the options that `run.json` names. `replacing.py` changes a subject's files.
 """
 
 import json
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from filelock import BaseFileLock, FileLock
 
 from rvae_mri.errors import RvaeError
-from rvae_mri.files import digest, write_text
-from rvae_mri.inference.lesions import Lesion
+from rvae_mri.files import atomic, file_digest, set_aside
+from rvae_mri.outputs.records import Record, RunRecord, SubjectRecord, read_record, results_key
 
-MAPS = ("heatmap", "mask", "reconstruction", "region")
 METRICS_FORMAT = 1
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+@dataclass(frozen=True)
+class Map:
+    """A row of the table of each subject's maps."""
 
-    format_version: Literal[1] = 1
-
-
-class RunRecord(Record):
-    """What the report needs to know of the model, whose own folder may be elsewhere."""
-
-    model: str  # its fingerprint
-    threshold: float  # the model's own, whatever the masks were cut at
-    settings: dict[str, Any]
-    versions: dict[str, str] = {}
-    training_subjects: int = 0
-    steps: tuple[int, ...] = ()  # the training curve
-    losses: tuple[float, ...] = ()
-    notes: tuple[str, ...] = ()
+    required: bool = True  # not so for a map that older folders, or some models, lack
+    needs_network: bool = False  # it follows the threshold, and cannot be made from the heatmap
+    in_template: bool = False  # `--space mni` copies it
+    labels: bool = False  # its values are never interpolated
 
 
-class SubjectRecord(Record):
-    """One subject's outcome. A failure has a message and no maps."""
-
-    subject: str
-    status: Literal["ok", "failed"]
-    model: str  # its fingerprint
-    message: str = ""
-    origin: str = ""  # a digest of the study's path
-    key: str = ""  # of the scans: the heatmap stays good while this and the model are unchanged
-    reference: str = ""  # the contrast on whose grid the maps lie
-    reference_digest: str = ""  # of that scan, so that evaluation notices when it has changed
-    motions: dict[str, list[list[float]]] = {}  # from each registered contrast's world to the reference's
-    threshold: float | None = None
-    trained_on: bool | None = None  # whether this person's scans trained the model
-    flags: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    columns: dict[str, str] = {}  # person, session, site and the manifest's own columns
-    measures: dict[str, float] = {}  # further numbers for the table, such as the brain's volume
-    atlas: str = ""  # a digest of the atlas that named the lesions' regions
-    lesions: tuple[Lesion, ...] = ()
-
-    @property
-    def lesion_volume_ml(self) -> float:
-        return sum(lesion.volume_ml for lesion in self.lesions)
+MAPS = {
+    "heatmap": Map(in_template=True),
+    "mask": Map(in_template=True, labels=True),
+    "reconstruction": Map(),
+    "region": Map(in_template=True, labels=True),
+}
 
 
-R = TypeVar("R", bound=Record)
+class _File:
+    """A row of the table of the cohort's files: an attribute that gives the path."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, folder: "ResultFolder", owner: type) -> Path:
+        return folder.root / self.name
 
 
 @dataclass(frozen=True)
 class ResultFolder:
     root: Path
 
-    @property
-    def run_file(self) -> Path:
-        return self.root / "run.json"
+    run_file = _File("run.json")
+    metrics_file = _File("metrics.json")
+    roc_file = _File("roc.png")
+    subjects_table = _File("subjects.csv")
+    lesions_table = _File("lesions.csv")
+    report_file = _File("report.html")
+    frequency_file = _File("lesion_frequency_mni.nii.gz")
+    coverage_file = _File("lesion_coverage_mni.nii.gz")
+    subjects_folder = _File("subjects")
+    cache = _File("cache")
 
     @property
-    def metrics_file(self) -> Path:
-        return self.root / "metrics.json"
+    def model(self) -> Path:
+        """That of `run`, which is claimed on its own."""
+        return self.root / "model"
 
-    @property
-    def roc_file(self) -> Path:
-        return self.root / "roc.png"
+    @classmethod
+    def names(cls) -> list[str]:
+        return [entry.name for entry in vars(cls).values() if isinstance(entry, _File)]
 
-    @property
-    def subjects_table(self) -> Path:
-        return self.root / "subjects.csv"
-
-    @property
-    def lesions_table(self) -> Path:
-        return self.root / "lesions.csv"
-
-    @property
-    def report_file(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def frequency_file(self) -> Path:
-        return self.root / "lesion_frequency_mni.nii.gz"
-
-    @property
-    def coverage_file(self) -> Path:
-        return self.root / "lesion_coverage_mni.nii.gz"
+    @cached_property
+    def lock(self) -> BaseFileLock:
+        """Held, briefly, by whoever replaces a record or a file that a user may have edited."""
+        return FileLock(self.root / ".files.lock")
 
     def subject_folder(self, subject: str) -> Path:
-        return self.root / "subjects" / subject
+        return self.subjects_folder / subject
 
     def map_file(self, subject: str, name: str) -> Path:
         return self.subject_folder(subject) / f"{subject}_{name}.nii.gz"
+
+    def template_files(self, subject: str) -> dict[str, Path]:
+        return {name: self.map_file(subject, f"space-mni_{name}") for name in MAPS if MAPS[name].in_template}
 
     def preview_file(self, subject: str, *, truth: bool = False) -> Path:
         """Detection's picture, or evaluation's, which has the true outline too."""
@@ -117,73 +93,66 @@ class ResultFolder:
     def record_file(self, subject: str) -> Path:
         return self.subject_folder(subject) / f"{subject}_result.json"
 
-    def has_maps(self, subject: str) -> bool:
-        return all(self.map_file(subject, name).is_file() for name in MAPS)
-
-    def write_run(self, run: RunRecord) -> None:
-        """Declare the model whose results follow. Those of any other model are stale from here on."""
-        if _read(self.run_file, RunRecord) != run:
-            self.clear_summary()
-            _write(self.run_file, run)
-
-    def read_run(self) -> RunRecord:
-        run = _read(self.run_file, RunRecord)
-        if run is None:
-            raise RvaeError(
-                f"{self.run_file} is missing, damaged or from a newer version of rvae-mri. "
-                "Give the output folder of `rvae-mri run` or `rvae-mri detect`, or run that command again."
-            )
-        return run
-
-    def write_record(self, record: SubjectRecord) -> None:
-        """Call this last, once the subject's maps and preview are in place."""
-        self.clear_summary()
-        _write(self.record_file(record.subject), record)
-
-    def read_record(self, subject: str) -> SubjectRecord | None:
-        """The record, of whichever model, or None if it is absent or damaged, or its maps are gone."""
-        record = _read(self.record_file(subject), SubjectRecord)
-        if record is None or record.subject != subject:
-            return None
-        return record if record.status == "failed" or self.has_maps(subject) else None
+    def successor_record(self, subject: str) -> Path:
+        """In the folder of a result that is whole, but not yet moved into place."""
+        return self.subject_folder(subject) / ".next" / self.record_file(subject).name
 
     def subjects(self) -> list[str]:
         """Every id with a record or a heatmap here, in order."""
-        names = sorted(path.name for path in self.root.glob("subjects/*"))
-        return [n for n in names if self.record_file(n).exists() or self.map_file(n, "heatmap").exists()]
+        return [
+            name
+            for name in sorted(path.name for path in self.subjects_folder.glob("*"))
+            if any(map(Path.exists, (self.record_file(name), self.successor_record(name))))
+            or self.map_file(name, "heatmap").exists()
+        ]
+
+    def find_run(self) -> RunRecord | None:
+        return read_record(self.run_file, RunRecord)
+
+    def read_run(self) -> RunRecord:
+        if run := self.find_run():
+            return run
+        raise RvaeError(
+            f"{self.run_file} is missing, damaged or from a newer version of rvae-mri. "
+            "Give the output folder of `rvae-mri run` or `rvae-mri detect`, or run that command again."
+        )
+
+    def write_run(self, run: RunRecord) -> None:
+        """Declare the model and options of the results that follow. Any others are stale from here on."""
+        old = self.find_run()
+        if old != run:
+            same = old and old.model == run.model and old.options in (None, run.options)
+            self._write(self.run_file, run, self.clear_tables if same else self.clear_summary)
+
+    def read_record(self, subject: str) -> SubjectRecord | None:
+        """The record, of whichever model and whatever became of its files."""
+        record = read_record(self.record_file(subject), SubjectRecord)
+        return record if record and record.subject == subject else None
+
+    def write_record(self, record: SubjectRecord) -> None:
+        """For a record whose files are in place."""
+        old = self.read_record(record.subject)
+        if old != record:
+            same = old and results_key([old]) == results_key([record])
+            self._write(
+                self.record_file(record.subject), record, self.clear_tables if same else self.clear_summary
+            )
 
     def records(self) -> list[SubjectRecord]:
-        """One for each subject. What is stale or partial comes back as failed."""
-        model = self.read_run().model
-        return [self._current(subject, model) for subject in self.subjects()]
+        """One for each subject. What is stale or damaged comes back as failed, with no lesions."""
+        run = self.read_run()
+        return [self._shown(subject, run) for subject in self.subjects()]
 
     def read_metrics(self, records: list[SubjectRecord]) -> dict[str, Any] | None:
         """The evaluation of exactly these results, if there is one."""
         try:
             metrics = json.loads(self.metrics_file.read_bytes())
-            current = (metrics["format_version"], metrics["results_key"]) == (
-                METRICS_FORMAT,
-                results_key(records),
+            current = metrics["format_version"] == METRICS_FORMAT and metrics["results_key"] == results_key(
+                records
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
         return metrics if current else None
-
-    def forget(self, subject: str) -> None:
-        """Withdraw a subject's result. Call this before replacing or removing any of its maps."""
-        self.clear_summary()
-        self.record_file(subject).unlink(missing_ok=True)
-        self.preview_file(subject, truth=True).unlink(missing_ok=True)
-
-    def remove(self, subject: str) -> None:
-        """Forget a subject and delete its maps. Files that the user put beside them stay."""
-        self.forget(subject)
-        folder = self.subject_folder(subject)
-        for name in (*MAPS, *(f"space-mni_{name}" for name in MAPS)):
-            self.map_file(subject, name).unlink(missing_ok=True)
-        self.preview_file(subject).unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
 
     def clear_metrics(self) -> None:
         """Remove everything that evaluation wrote."""
@@ -193,34 +162,64 @@ class ResultFolder:
                 self.preview_file(subject, truth=True).unlink(missing_ok=True)
         self.roc_file.unlink(missing_ok=True)
 
+    def clear_tables(self) -> None:
+        for table in (self.subjects_table, self.lesions_table):
+            self._vacate_table(table)
+        self.report_file.unlink(missing_ok=True)
+
     def clear_summary(self) -> None:
-        """Remove everything that describes the cohort as a whole."""
+        """Remove everything that describes the cohort as a whole, so that it never shows a stale result."""
         self.clear_metrics()
-        tables = (self.subjects_table, self.lesions_table)
-        for path in (*tables, self.report_file, self.frequency_file, self.coverage_file):
+        self.clear_tables()
+        for path in (self.frequency_file, self.coverage_file):
             path.unlink(missing_ok=True)
 
-    def _current(self, subject: str, model: str) -> SubjectRecord:
+    def replace_table(self, table: Path, write: Callable[[Path], None]) -> None:
+        with self.lock, atomic(table) as fresh, atomic(_digest_file(table)) as note:
+            write(fresh)
+            note.write_text(file_digest(fresh))
+            self._vacate_table(table)
+
+    def _vacate_table(self, table: Path) -> None:
+        """One that was saved over, as from a spreadsheet, is the user's. Format 1 kept no digests."""
+        with self.lock:
+            note = _digest_file(table)
+            if table.exists() and note.exists() and note.read_text() != file_digest(table):
+                set_aside(table)
+            table.unlink(missing_ok=True)
+
+    def _write(self, path: Path, record: Record, withdraw: Callable[[], None]) -> None:
+        with self.lock, atomic(path) as partial:
+            partial.write_text(record.text(), encoding="utf-8")
+            withdraw()
+
+    def _shown(self, subject: str, run: RunRecord) -> SubjectRecord:
         record = self.read_record(subject)
-        if record is not None and record.model == model:
+        if record and record.status == "failed":
+            why = record.message
+        elif fault := self._fault(record, run):
+            why = f"{fault}. Detect this subject again."
+        else:
+            assert record is not None
             return record
-        why = "The result is incomplete" if record is None else "The result comes from an earlier model"
-        return SubjectRecord(
-            subject=subject, status="failed", model=model, message=f"{why}. Detect this subject again."
-        )
+        columns = record.columns if record else {}
+        return SubjectRecord(subject=subject, status="failed", model=run.model, message=why, columns=columns)
+
+    def _fault(self, record: SubjectRecord | None, run: RunRecord) -> str:
+        if record is None:
+            return "The result is incomplete"
+        if record.model != run.model:
+            return "The result comes from an earlier model"
+        if run.options and (record.threshold, record.atlas) != (run.mask_threshold, run.options.atlas):
+            return "The result was made with another threshold or atlas"
+        for name, row in MAPS.items():
+            path = self.map_file(record.subject, name)
+            stamp = record.files.get(path.name)
+            unlisted = not row.required or (not record.files and path.exists())  # Format 1 has no list.
+            if not (stamp.fits(path, quickly=True) if stamp else unlisted):
+                return f"{path.name} is missing, damaged or changed"
+        return ""
 
 
-def results_key(records: list[SubjectRecord]) -> str:
-    """Changes whenever the maps behind these records do."""
-    return digest([(r.subject, r.status, r.model, r.key, r.threshold) for r in records])
-
-
-def _write(path: Path, record: Record) -> None:
-    write_text(path, json.dumps(record.model_dump(), indent=1))
-
-
-def _read(path: Path, kind: type[R]) -> R | None:
-    try:
-        return kind.model_validate(json.loads(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
+def _digest_file(table: Path) -> Path:
+    return table.with_name(f".{table.name}.sha256")

@@ -1,6 +1,5 @@
-"""Maps on the template's grid, for group statistics."""
+"""The cohort's maps on the template's grid, for group statistics."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +8,8 @@ from rvae_mri.geometry import Volume
 from rvae_mri.outputs.destination import exclusive
 from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.parallel import parallel_map
-from rvae_mri.prepare import TemplateTransform
-from rvae_mri.progress import log, stage
+from rvae_mri.progress import log
 from rvae_mri.study import Source, read_volume, write_volume
-
-
-def template_files(folder: ResultFolder, subject: str) -> dict[str, Path]:
-    return {name: folder.map_file(subject, f"space-mni_{name}") for name in ("heatmap", "mask", "region")}
-
-
-def write_template_maps(
-    folder: ResultFolder, subject: str, maps: Mapping[str, Volume], transform: TemplateTransform
-) -> None:
-    with stage("writing"):
-        for name, path in template_files(folder, subject).items():
-            write_volume(path, transform.apply(maps[name], nearest=name != "heatmap"))
 
 
 def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
@@ -36,8 +22,8 @@ def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
 
 
 def _write_frequency(folder: ResultFolder, workers: int | None) -> None:
-    done = [template_files(folder, r.subject) for r in folder.records() if r.status == "ok"]
-    cohort = [files for files in done if all(path.exists() for path in files.values())]
+    done = [folder.template_files(r.subject) for r in folder.records() if r.status == "ok"]
+    cohort = [files for files in done if files["mask"].exists() and files["region"].exists()]
     if not cohort:
         return
     if len(cohort) < len(done):

@@ -1,12 +1,27 @@
 """The cohort's tables and report, made from the output folder alone."""
 
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
+from rvae_mri.errors import without_folders
 from rvae_mri.outputs.destination import exclusive, require_writable
-from rvae_mri.outputs.folder import ResultFolder, SubjectRecord
-from rvae_mri.progress import stage
+from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.outputs.ownership import some
+from rvae_mri.outputs.records import SubjectRecord
+from rvae_mri.outputs.replacing import settle
+from rvae_mri.progress import log, stage
 from rvae_mri.report.page import write_page
 from rvae_mri.report.tables import lesion_table, subject_table, write_table
+
+
+def settled_records(folder: ResultFolder) -> list[SubjectRecord]:
+    """The records, once edited masks are set aside."""
+    folder.read_run()
+    require_writable(folder.root)
+    for subject in folder.subjects():
+        settle(folder, subject)
+    return folder.records()
 
 
 def write_summary(out: str | Path) -> list[SubjectRecord]:
@@ -18,11 +33,34 @@ def write_summary(out: str | Path) -> list[SubjectRecord]:
     folder.read_run()
     require_writable(folder.root)
     with exclusive(folder.root, "summary"), stage("report"):
-        records = folder.records()
+        records = _with_twins_named(settled_records(folder))
         metrics = folder.read_metrics(records)
         if metrics is None:
             folder.clear_metrics()
-        write_table(folder.subjects_table, subject_table(records, metrics))
-        write_table(folder.lesions_table, lesion_table(records))
+        else:  # Format 1 named files by their whole paths, in records too.
+            for causes in (metrics["failed"], metrics["not_scored"]):
+                causes.update({name: without_folders(why) for name, why in causes.items()})
+        records = [record.changed(message=without_folders(record.message)) for record in records]
+        folder.replace_table(
+            folder.subjects_table, partial(write_table, table=subject_table(records, metrics))
+        )
+        folder.replace_table(folder.lesions_table, partial(write_table, table=lesion_table(records)))
         write_page(folder, records, metrics)
     return records
+
+
+def _with_twins_named(records: list[SubjectRecord]) -> list[SubjectRecord]:
+    """The same scans under two ids would count twice in every figure of the cohort."""
+    groups: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        for key in filter(None, (record.reference_digest, record.voxels_digest)):
+            groups[key].add(record.subject)
+    twins = {name: group for group in sorted(groups.values(), key=len) if len(group) > 1 for name in group}
+    for names in sorted(set(map(some, twins.values()))):
+        log.warning("The same scan is in the results under several ids: %s.", names)
+    return [
+        record.changed(notes=(*record.notes, f"The same scan as {some(twins[name] - {name})}."))
+        if (name := record.subject) in twins
+        else record
+        for record in records
+    ]

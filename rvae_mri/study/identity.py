@@ -1,11 +1,13 @@
 """Knowing scans again by their contents, whatever they are called and wherever they lie."""
 
 import hashlib
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from rvae_mri.errors import SubjectError
+from rvae_mri.errors import SubjectError, without_folders
 from rvae_mri.files import digest
 from rvae_mri.model_card import TrainingRecord, TrainingSet
 from rvae_mri.parallel import parallel_map
@@ -55,3 +57,13 @@ def trained_on(training: TrainingRecord, subject: Subject, study: Sequence[Subje
     if any(is_among(visit, scans) for visit in visits for scans in training.sets):
         return True
     return None if subject.id in training.subjects else subject.person in training.people
+
+
+def portable(text: str, *folders: Path) -> str:
+    """A message that may be passed on: it names files from these folders on, and has no absolute path."""
+    for folder in map(Path.resolve, folders):
+        text = text.replace(f"{folder}{os.sep}", "")
+        for above in (folder, *folder.parents):
+            if " " in above.name:  # Only a known path can be followed through a space.
+                text = text.replace(f"{above}{os.sep}", os.sep)
+    return without_folders(text)

@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvae_mri.errors import StudyError
-from rvae_mri.model_card import ModelCard
+from rvae_mri.model_card import ModelCard, require_threshold
 from rvae_mri.outputs import derivatives
 from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.outputs.ownership import require_reachable, survey
+from rvae_mri.outputs.summary import settled_records
 from rvae_mri.progress import Progress, silent
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows.detect import claim_results, detect_into, load_atlas, make_job
-from rvae_mri.workflows.options import Machine, Outputs, Recipe
-from rvae_mri.workflows.outcome import Outcome
-from rvae_mri.workflows.report import conclude
-from rvae_mri.workflows.train import train_into
+from rvae_mri.workflows.detect import detect_into, make_job, open_results, require_replaceable
+from rvae_mri.workflows.evaluate import conclude
+from rvae_mri.workflows.options import Machine, Outcome, Outputs, Recipe
+from rvae_mri.workflows.run import update_model
 
 
 def participant_level(
@@ -24,6 +25,7 @@ def participant_level(
     outputs: Outputs = Outputs(),
     *,
     labels: Sequence[str] = (),
+    overwrite: bool = False,
     machine: Machine = Machine(),
     progress: Progress = silent,
 ) -> Outcome:
@@ -35,37 +37,55 @@ def participant_level(
     recipe = model if isinstance(model, Recipe) else Recipe(start_from=model)
     study = _load(bids, recipe.contrasts())
     chosen = _labelled(study, labels)
-    load_atlas(outputs)
+    asked = recipe.requested(machine.device) if model is recipe else ModelCard.read(str(model)).settings
+    require_threshold(asked, outputs.number)
+    require_reachable(study)
     folder = ResultFolder(out / derivatives.RESULTS)
-    derivatives.begin(out, study)
-    claim_results(folder.root, study)
-    machine = machine.caching_in(folder.root)
+    derivatives.claim_derivatives(out, study)
+    found = open_results(folder, bids, study, chosen, outputs, overwrite=overwrite)
     if isinstance(model, Recipe):
-        model = folder.root / "model"
-        train_into(study, model, recipe, machine, progress)
-    job = make_job(bids, folder.root, ModelCard.read(model), outputs, machine)
-    for visit in [subject.id for subject in chosen] if labels else derivatives.published(out):
-        derivatives.withdraw(out, visit)
-    outcome = detect_into(job, study, chosen, model, progress)
+        model = folder.model
+        card = update_model(found, study, recipe, asked, machine, progress, overwrite=overwrite)
+    else:
+        card = ModelCard.read(model)
+        if not overwrite:
+            require_replaceable(found, card, chosen, machine, alone=not labels)
+    derivatives.describe(out, study)
+    derivatives.keep_edits(out, folder, [s.id for s in chosen] if labels else derivatives.published(out))
+    job = make_job(found, study, card, outputs, machine, overwrite=overwrite)
+    outcome = detect_into(job, chosen, model, machine, progress, alone=not labels)
     for visit in outcome.done:
         derivatives.publish(out, study[visit], folder)
+    derivatives.withdraw_orphans(out, folder)
     return outcome
 
 
-def group_level(bids: Path, out: Path, *, workers: int | None = None, progress: Progress = silent) -> Outcome:
+def group_level(
+    bids: Path,
+    out: Path,
+    *,
+    masks: str | None = None,
+    workers: int | None = None,
+    progress: Progress = silent,
+) -> Outcome:
     """Score the participants that are done, and write the cohort's tables and report."""
     folder = ResultFolder(out / derivatives.RESULTS)
     if not folder.run_file.exists():
         raise StudyError(f"{out} holds no results. Run the participant level first.")
-    study = _load(bids, folder.read_run().settings["preparation"]["contrasts"])
-    detected = Outcome.of(folder.records())
-    for visit in set(derivatives.published(out)).difference(detected.done):
-        derivatives.withdraw(out, visit)
+    study = _load(bids, folder.read_run().settings["preparation"]["contrasts"], masks)
+    require_reachable(study)
+    if survey(folder, bids, study, study).rival:
+        raise StudyError(f"{out} holds the results of another data set than {bids}.")
+    derivatives.keep_edits(out, folder, derivatives.published(out))
+    detected = Outcome.of(settled_records(folder))
+    for subject in study:
+        if subject.id in detected.done:  # A copy that was edited has just been moved away.
+            derivatives.publish(out, subject, folder)
     return conclude(study, folder, detected, workers, progress)
 
 
-def _load(bids: Path, contrasts: Sequence[str]) -> Study:
-    study = load_study(bids, contrasts=contrasts)
+def _load(bids: Path, contrasts: Sequence[str], masks: str | None = None) -> Study:
+    study = load_study(bids, contrasts=contrasts, masks=masks)
     if others := [subject.id for subject in study if not derivatives.VISIT.fullmatch(subject.id)]:
         raise StudyError(
             f"{bids} is not a BIDS data set: it has the subject {others[0]}, where BIDS has sub-LABEL. "

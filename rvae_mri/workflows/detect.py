@@ -1,31 +1,24 @@
-"""Detecting lesions in a cohort. Finished subjects are kept, and a bad one fails alone."""
+"""Detecting lesions in a cohort with a saved model."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rvae_mri.errors import RvaeError
-from rvae_mri.files import digest
-from rvae_mri.inference.atlas import Atlas, read_atlas
-from rvae_mri.memory import reusing_memory
 from rvae_mri.model_card import ModelCard
-from rvae_mri.outputs.destination import CACHE, claim, require_writable
-from rvae_mri.outputs.folder import ResultFolder, RunRecord, SubjectRecord
+from rvae_mri.outputs.destination import claim_results, prune_cache, require_writable
+from rvae_mri.outputs.detection import GONE, discard, made_otherwise, stranded, update_results
+from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.outputs.mni import write_frequency
+from rvae_mri.outputs.ownership import Survey, finished, require_reachable, survey
+from rvae_mri.outputs.records import request_key
+from rvae_mri.outputs.remembered import load_atlas, recall_atlas, remembered_options
 from rvae_mri.outputs.summary import write_summary
-from rvae_mri.parallel import default_workers, parallel_map
-from rvae_mri.progress import Progress, log, silent, stage
-from rvae_mri.study import Source, Study, load_study
-from rvae_mri.workflows.options import Machine, Outputs
-from rvae_mri.workflows.outcome import Outcome, counted
-from rvae_mri.workflows.ranks import is_writer
-from rvae_mri.workflows.selection import select
-from rvae_mri.workflows.subject import Job, Need, Plan, carry_out, plan
-
-if TYPE_CHECKING:
-    from rvae_mri.detector import Detector
+from rvae_mri.outputs.updating import Job
+from rvae_mri.progress import Progress, log, silent
+from rvae_mri.study import Study, load_study
+from rvae_mri.workflows.options import Machine, Outcome, Outputs, is_writer, select
+from rvae_mri.workflows.train import warn_if_undertrained
 
 
 def detect_cohort(
@@ -36,133 +29,101 @@ def detect_cohort(
     *,
     subjects: Sequence[str] = (),
     shard: str | None = None,
+    overwrite: bool = False,
     machine: Machine = Machine(),
     progress: Progress = silent,
 ) -> Outcome:
     """Write the maps, tables and report. Shards ("I/N") may write to one `out` at the same time."""
     if not is_writer():
         return Outcome()
-    card = ModelCard.read(model)
+    card, folder = ModelCard.read(model), ResultFolder(Path(out))
+    card.threshold_for(outputs.number)
     cohort = load_study(study, contrasts=card.settings.preparation.contrasts)
     chosen = select(cohort, subjects, shard)
-    job = make_job(Path(study), Path(out), card, outputs, machine.caching_in(Path(out)))
-    claim_results(Path(out), cohort)
-    outcome = detect_into(job, cohort, chosen, Path(model), progress)
+    found = open_results(folder, Path(study), cohort, chosen, outputs, overwrite=overwrite)
+    if not overwrite:
+        require_replaceable(found, card, chosen, machine, alone=shard is None)
+    job = make_job(found, cohort, card, outputs, machine, overwrite=overwrite)
+    outcome = detect_into(job, chosen, Path(model), machine, progress, alone=shard is None)
     write_summary(out)
     if shard is None:  # It reads every subject's maps, so `report` does it once for all the shards.
-        write_frequency(job.folder, machine.workers)
+        write_frequency(folder, machine.workers)
     return outcome
 
 
-def claim_results(out: Path, study: Study | None = None) -> None:
-    folder = ResultFolder(out)
-    files = [folder.run_file, folder.metrics_file, folder.roc_file, folder.report_file]
-    files += [folder.subjects_table, folder.lesions_table, folder.frequency_file, folder.coverage_file]
-    outputs = ("subjects", CACHE, *(path.name for path in files))
-    claim(out, "results", outputs, study, recognised=_holds_results(folder))
+def open_results(
+    folder: ResultFolder, path: Path, study: Study, chosen: Study, outputs: Outputs, *, overwrite: bool
+) -> Survey:
+    """Claim the folder for the study, unless that is out of reach or another's results are in its way."""
+    if outputs.atlas_file:  # A bad atlas should not come to light only after training.
+        load_atlas(outputs.atlas_file)
+    require_reachable(study)
+    claim_results(folder, study)
+    found = survey(folder, path, study, chosen)
+    if not overwrite:
+        found.require_no_rival()
+    return found
 
 
-def _holds_results(folder: ResultFolder) -> bool:
+def require_replaceable(
+    found: Survey, card: ModelCard, chosen: Study, machine: Machine, *, alone: bool
+) -> None:
+    """Another model's results give way only to those of the same training on a grown or mended cohort."""
+    shown = found.on_show().values()
+    if all(record.model == card.fingerprint for record in shown):
+        return
+    scans = card.training.sets[0].voxels
+    grown = any(record.trained_on and record.voxels_digest in scans for record in shown)
+    found.require_model(card, succeeds=grown)
+    others = set() if alone else found.own.keys() - {subject.id for subject in chosen}
+    lost = stranded(found, chosen, card, machine.cache_for(found.folder.root), machine.workers)
+    found.require_model(card, succeeds=others.issuperset(lost))
+
+
+def make_job(
+    found: Survey, study: Study, card: ModelCard, outputs: Outputs, machine: Machine, *, overwrite: bool
+) -> Job:
+    """Options that are not given are the folder's, but for a threshold on the scale of an unlike model."""
+    folder = found.folder
+    run, options = folder.find_run(), remembered_options(folder)
+    unlike = overwrite and run and run.model != card.fingerprint and run.request != request_key(card)
+    if unlike or outputs.threshold is not None:
+        options = options._replace(threshold=outputs.number)
+    elif options.threshold is not None:
+        log.info(
+            "The threshold stays at %g, as before. `--threshold auto` is the model's.", options.threshold
+        )
+    atlas, key = None, ""
+    if outputs.atlas_file:
+        atlas, key = load_atlas(outputs.atlas_file)
+    elif outputs.atlas is None:
+        atlas, key = recall_atlas(folder, options.atlas), options.atlas
+    options = options._replace(space=outputs.space or options.space, atlas=key)
+    card.threshold_for(options.threshold)
+    return Job(study, found, card, machine.cache_for(folder.root), options, atlas, overwrite)
+
+
+def detect_into(
+    job: Job, chosen: Study, model: Path, machine: Machine, progress: Progress, *, alone: bool = True
+) -> Outcome:
+    """`alone` says that no other job is at work on the rest of the study."""
+    warn_if_undertrained(job.card)
+    if machine.cache:
+        require_writable(Path(machine.cache))
+    subjects = [*chosen, *(made_otherwise(job, list(chosen)) if alone else ())]
     try:
-        folder.read_run()
-    except (RvaeError, OSError):
-        return False
-    return True
-
-
-def make_job(study: Path, out: Path, card: ModelCard, outputs: Outputs, machine: Machine) -> Job:
-    atlas, atlas_key = load_atlas(outputs)
-    threshold = card.threshold_for(outputs.threshold)
-    origin = digest(str(study.expanduser().resolve()))
-    return Job(ResultFolder(out), card, machine, origin, threshold, outputs.space == "mni", atlas, atlas_key)
-
-
-def load_atlas(outputs: Outputs) -> tuple[Atlas | None, str]:
-    """The atlas, and a key that changes with its labels and names."""
-    if outputs.atlas is None:
-        return None, ""
-    atlas = read_atlas(Path(outputs.atlas))
-    return atlas, digest(Source(Path(outputs.atlas)).digest(), atlas.names)
-
-
-def detect_into(job: Job, study: Study, chosen: Study, model: Path, progress: Progress) -> Outcome:
-    """Each worker takes a subject from its files to its maps, so reading, network and writing overlap."""
-    plans = plan_all(job, chosen)
-    needs = Counter(item.need for item in plans)
-    # Before anything is withdrawn, so that a damaged model or a bad option costs no results.
-    detector = _load(model, job.machine.device) if needs[Need.DETECTION] else None
-    if job.machine.cache:
-        require_writable(job.machine.cache)
-    job.folder.write_run(_run_record(job.card))
-    withdraw_stale(job, study, plans)
-    if needs[Need.NOTHING]:
-        log.info("Up to date already: %d of %d subjects.", needs[Need.NOTHING], len(plans))
-    if needs[Need.CUT]:
-        log.info("Heatmaps to cut again, without running the network: %d.", needs[Need.CUT])
-    with reusing_memory(), _cores_shared(job.machine.workers) if detector else nullcontext():
-        records = parallel_map(lambda item: carry_out(job, item, detector), plans, job.machine.workers)
-        return Outcome.of(list(counted(records, "Detecting", len(plans), progress)))
-
-
-def plan_all(job: Job, chosen: Study) -> list[Plan]:
-    with stage("reading"):
-        return list(parallel_map(lambda subject: plan(job, subject), chosen, job.machine.workers))
-
-
-def withdraw_stale(job: Job, study: Study, plans: list[Plan]) -> None:
-    """All at once and before any work, so that a run that is killed leaves nothing stale on show."""
-    for record in _departed(job, study):
-        log.info("Removing the results of %s, which is no longer in the study.", record.subject)
-        job.folder.remove(record.subject)
-    for item in plans:
-        if item.need is Need.DETECTION:
-            job.folder.remove(item.subject.id)
-
-
-def _load(model: Path, device: str) -> "Detector":
-    with stage("start-up"):
-        from rvae_mri.detector import Detector
-
-        return Detector.load(model, device)
-
-
-@contextmanager
-def _cores_shared(workers: int | None) -> Iterator[None]:
-    """Otherwise torch gives every worker a thread for each core: 256 threads on 16 cores."""
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(threads // (workers or default_workers()), 1))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _departed(job: Job, study: Study) -> list[SubjectRecord]:
-    """Results of subjects that have left the study. Those of another study stay while their model does.
-
-    A path that now holds none of its former subjects is another study: containers mount each at one place.
-    """
-    ids = {subject.id for subject in study}
-    records = list(filter(None, map(job.folder.read_record, job.folder.subjects())))
-    same_study = any(record.origin == job.origin and record.subject in ids for record in records)
-    return [
-        record
-        for record in records
-        if record.subject not in ids
-        and ((same_study and record.origin == job.origin) or record.model != job.card.fingerprint)
-    ]
-
-
-def _run_record(card: ModelCard) -> RunRecord:
-    return RunRecord(
-        model=card.fingerprint,
-        threshold=card.threshold,
-        settings=card.settings.model_dump(mode="json"),
-        versions=card.versions,
-        training_subjects=card.training.subject_count,
-        steps=card.training.steps,
-        losses=card.training.losses,
-        notes=card.training.notes,
+        outcome = Outcome.of(update_results(job, subjects, model, machine.device, machine.workers, progress))
+    except OSError:
+        with suppress(Exception):  # The tables should show how far it got, if the disk takes them.
+            write_summary(job.folder.root)
+        raise
+    gone = {} if job.overwrite else finished(job.survey.gone)
+    discard(
+        job, {name: old for name, old in (job.survey.gone | job.survey.rival).items() if name not in gone}
     )
+    if alone and machine.cache is None:
+        records = [record for record in job.folder.records() if record.status == "ok"]
+        if all(record.prepared for record in records):  # Format 1 does not say which entries are in use.
+            prune_cache(job.folder.cache, {record.prepared for record in records})
+    whole = len(chosen) == len(job.study)
+    return replace(outcome, failed=outcome.failed | dict.fromkeys(gone if whole else (), GONE))

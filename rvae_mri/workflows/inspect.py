@@ -10,10 +10,15 @@ from rvae_mri.study import Study, SubjectCheck, check_study, load_study, write_m
 
 
 def inspect(
-    study: str | Path, *, contrasts: Sequence[str] = (), subjects: Sequence[str] = (), csv: Path | None = None
+    study: str | Path,
+    *,
+    contrasts: Sequence[str] = (),
+    subjects: Sequence[str] = (),
+    masks: str | None = None,
+    csv: Path | None = None,
 ) -> tuple[Study, list[SubjectCheck]]:
     """Check each subject, and write the study to `csv` as a manifest."""
-    cohort = load_study(study, contrasts=contrasts, subjects=subjects)
+    cohort = load_study(study, contrasts=contrasts, subjects=subjects, masks=masks)
     if csv is not None:
         _export(cohort, csv)
     return cohort, check_study(cohort)

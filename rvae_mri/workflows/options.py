@@ -1,8 +1,10 @@
-"""Choices that several workflows share."""
+"""What the commands take and give."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,11 @@ from rvae_mri.config import Settings, load_settings, override
 from rvae_mri.errors import SettingsError
 from rvae_mri.model_card import ModelCard
 from rvae_mri.outputs.destination import CACHE
+from rvae_mri.outputs.records import SubjectRecord
+from rvae_mri.progress import stage
+from rvae_mri.scoring.record import Metrics
+from rvae_mri.study import Study
+from rvae_mri.study.subjects import require_subjects
 
 
 @dataclass(frozen=True)
@@ -20,13 +27,26 @@ class Recipe:
     overrides: Mapping[str, Any] | None = None
     start_from: str | Path | None = None
 
+    @property
+    def start(self) -> ModelCard | None:
+        return ModelCard.read(self.start_from) if self.start_from else None
+
     def contrasts(self) -> tuple[str, ...]:
-        """Those asked for, if any. Finding them checks the whole recipe, before torch is imported."""
-        start = ModelCard.read(self.start_from).settings if self.start_from else load_settings()
+        """Those asked for, if any. Finding them checks most of the recipe, before torch is imported."""
+        start = card.settings if (card := self.start) else load_settings()
         base = self.settings or start
         if not isinstance(base, Settings):
             base = load_settings(base, self.overrides)
         return override(base, self.overrides or {}).preparation.contrasts or start.preparation.contrasts
+
+    def requested(self, device: str) -> Settings:
+        """The settings that a training on this device starts from."""
+        with stage("start-up"):
+            from rvae_mri.detector.plan import requested
+            from rvae_mri.training.devices import resolve_device
+
+        start = card.settings if (card := self.start) else None
+        return requested(self.settings, self.overrides or {}, start, resolve_device(device))
 
 
 @dataclass(frozen=True)
@@ -35,25 +55,65 @@ class Machine:
 
     device: str = "auto"
     workers: int | None = None
-    cache: Path | None = None
+    cache: str | Path | None = None
 
-    def caching_in(self, out: Path) -> "Machine":
-        return replace(self, cache=Path(self.cache or out / CACHE))
+    def cache_for(self, out: Path) -> Path:
+        return Path(self.cache or out / CACHE)
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """What to make of the heatmaps. Changing these never runs the network again.
+    """What to make of the heatmaps. What is left as None stays as the output folder has it.
 
-    `threshold` defaults to the model's. `atlas` is a label image in MNI space.
+    `threshold="auto"` is the model's own. `atlas` is a label image in MNI space, or "none".
     """
 
-    threshold: float | None = None
-    space: Literal["native", "mni"] = "native"
-    atlas: Path | None = None
+    threshold: float | Literal["auto"] | None = None
+    space: Literal["native", "mni"] | None = None
+    atlas: str | Path | None = None
 
     def __post_init__(self) -> None:
-        if self.threshold is not None and not 0 <= self.threshold < math.inf:
-            raise SettingsError(f"The threshold must be a number from 0 up, not {self.threshold}.")
-        if self.space not in ("native", "mni"):
+        value = self.threshold
+        if value not in (None, "auto") and (isinstance(value, str) or not 0 <= (value or 0) < math.inf):
+            raise SettingsError(f"The threshold must be auto or a number from 0 up, not {value}.")
+        if self.space not in (None, "native", "mni"):
             raise SettingsError(f"The space must be native or mni, not {self.space!r}.")
+
+    @property
+    def number(self) -> float | None:
+        return None if self.threshold in (None, "auto") else float(self.threshold or 0)
+
+    @property
+    def atlas_file(self) -> Path | None:
+        return None if self.atlas is None or str(self.atlas) == "none" else Path(self.atlas)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The ids that are done, and by id why others failed, or got their maps but could not be scored."""
+
+    done: tuple[str, ...] = ()
+    failed: dict[str, str] = field(default_factory=dict)
+    metrics: Metrics | None = None
+    unscored: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, records: Sequence[SubjectRecord]) -> "Outcome":
+        done = tuple(record.subject for record in records if record.status == "ok")
+        return cls(done, {record.subject: record.message for record in records if record.status != "ok"})
+
+
+def select(study: Study, subjects: Sequence[str] = (), shard: str | None = None) -> Study:
+    """The named subjects, or all, and of those every Nth from number I if `shard` is "I/N"."""
+    subjects = subjects.split(",") if isinstance(subjects, str) else subjects
+    require_subjects(subjects, [subject.id for subject in study])
+    chosen = tuple(subject for subject in study if not subjects or subject.id in subjects)
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", (shard or "0/1").strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise SettingsError(f"A shard is I/N with I from 0 to N-1, such as 0/4, but got {shard!r}.")
+    return replace(study, subjects=chosen[int(match[1]) :: int(match[2])])
+
+
+def is_writer() -> bool:
+    """Whether this process writes, when torchrun has started several. Known without importing torch."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"

@@ -3,26 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rvae_mri.errors import ModelError, SettingsError
-from rvae_mri.model_card import ModelCard
-from rvae_mri.outputs.destination import CACHE, exclusive, sweep
+from rvae_mri.config import Settings
+from rvae_mri.errors import OverwriteError
+from rvae_mri.files import sweep
+from rvae_mri.model_card import ModelCard, require_threshold
+from rvae_mri.outputs.destination import exclusive, require_writable
+from rvae_mri.outputs.detection import discard, stranded, withdraw_changed
 from rvae_mri.outputs.folder import ResultFolder
-from rvae_mri.progress import Progress, silent
+from rvae_mri.outputs.model_folder import require_same_cohort
+from rvae_mri.outputs.ownership import Survey, finished, some, survey
+from rvae_mri.progress import Progress, log, silent
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows.detect import (
-    claim_results,
-    detect_into,
-    load_atlas,
-    make_job,
-    plan_all,
-    withdraw_stale,
-)
-from rvae_mri.workflows.options import Machine, Outputs, Recipe
-from rvae_mri.workflows.outcome import Outcome
-from rvae_mri.workflows.ranks import is_writer
-from rvae_mri.workflows.report import conclude
-from rvae_mri.workflows.selection import select
-from rvae_mri.workflows.train import train_into
+from rvae_mri.workflows.detect import detect_into, make_job, open_results
+from rvae_mri.workflows.evaluate import conclude
+from rvae_mri.workflows.options import Machine, Outcome, Outputs, Recipe, is_writer, select
+from rvae_mri.workflows.train import holding, train_into
 
 
 def run(
@@ -32,60 +27,65 @@ def run(
     outputs: Outputs = Outputs(),
     *,
     subjects: Sequence[str] = (),
+    masks: str | None = None,
+    overwrite: bool = False,
     machine: Machine = Machine(),
     progress: Progress = silent,
 ) -> Outcome:
     """Do it all, or whatever an earlier call left undone or has since gone stale."""
-    folder = ResultFolder(Path(out))
-    model, machine = folder.root / "model", machine.caching_in(folder.root)
-    cohort = load_study(study, contrasts=recipe.contrasts())
-    chosen = select(cohort, subjects)
-    load_atlas(outputs)  # A bad atlas should not come to light only after training.
+    folder, path = ResultFolder(Path(out)), Path(study)
+    cohort = load_study(study, contrasts=recipe.contrasts(), masks=masks)
+    chosen, asked = select(cohort, subjects), recipe.requested(machine.device)
+    require_threshold(asked, outputs.number)
     if not is_writer():
-        train_into(chosen, model, recipe, machine, progress)
+        train_into(chosen, folder.model, recipe, asked, machine, machine.cache_for(folder.root), progress)
         return Outcome()
-    claim_results(folder.root, cohort)
+    open_results(folder, path, cohort, chosen, outputs, overwrite=overwrite)
     with exclusive(folder.root, "run"):
-        _require_same_cohort(folder, cohort, chosen)
+        found = survey(folder, path, cohort, chosen)  # Again, for another run may have had its turn first.
+        left_out = {name: found.own[name] for name in found.own.keys() - {subject.id for subject in chosen}}
+        if finished(left_out) and not overwrite:
+            raise OverwriteError(
+                f"This run would replace the model in {folder.root}, and the results of "
+                f"{some(finished(left_out))} would be lost; `detect --model {folder.model}` would keep them."
+            )
+        card = update_model(found, chosen, recipe, asked, machine, progress, overwrite=overwrite)
         sweep(folder.root)
-        sweep(folder.root / CACHE)
-        # The earlier results stay on show until training ends, but not those of scans that have changed.
-        if earlier := _earlier_model(model, cohort):
-            job = make_job(Path(study), folder.root, earlier, outputs, machine)
-            withdraw_stale(job, cohort, plan_all(job, chosen))
-        train_into(chosen, model, recipe, machine, progress)
-        job = make_job(Path(study), folder.root, ModelCard.read(model), outputs, machine)
-        detected = detect_into(job, cohort, chosen, model, progress)
-        _remove_others(folder, cohort, job.card)
+        job = make_job(found, cohort, card, outputs, machine, overwrite=overwrite)
+        detected = detect_into(job, chosen, folder.model, machine, progress)
+        if overwrite:
+            discard(job, found.other | left_out)
         return conclude(cohort, folder, detected, machine.workers, progress)
 
 
-def _require_same_cohort(folder: ResultFolder, study: Study, chosen: Study) -> None:
-    """A run replaces the model and every result, which a few subjects or a new study must not do."""
-    records = filter(None, map(folder.read_record, folder.subjects()))
-    finished = {record.subject for record in records if record.status == "ok"}
-    in_study = finished.intersection(subject.id for subject in study)
-    if lost := sorted(in_study.difference(subject.id for subject in chosen) if in_study else finished):
-        raise SettingsError(
-            f"This run would replace the model in {folder.root} and delete the results of "
-            f"{', '.join(lost[:3])}{' and more' if lost[3:] else ''}. Choose a new folder, "
-            f"or add to this one with `detect --model {folder.root / 'model'}`."
-        )
-
-
-def _earlier_model(model: Path, study: Study) -> ModelCard | None:
-    try:
-        card = ModelCard.read(model)
-    except ModelError:
-        return None
-    return card if card.settings.preparation.contrasts == study.contrasts else None
-
-
-def _remove_others(folder: ResultFolder, study: Study, card: ModelCard) -> None:
-    """The folder of a run shows one study and one model, and no shard will come to finish the rest."""
-    ids = {subject.id for subject in study}
-    for name in folder.subjects():
-        record = folder.read_record(name)
-        if record is None or name not in ids or record.model != card.fingerprint:
-            sweep(folder.subject_folder(name))
-            folder.remove(name)
+def update_model(
+    found: Survey,
+    study: Study,
+    recipe: Recipe,
+    asked: Settings,
+    machine: Machine,
+    progress: Progress,
+    *,
+    overwrite: bool,
+) -> ModelCard:
+    """Train the folder's own model, unless it is current, or has results that could not be made again."""
+    folder, skip = found.folder, False
+    cache = machine.cache_for(folder.root)
+    if not overwrite:
+        found.require_no_rival()
+        found.require_alone()
+        if not folder.model.exists():
+            found.require_model(None)
+    with holding(folder.model, study, recipe, asked, overwrite=overwrite) as card:
+        if not overwrite:
+            found.require_model(card)
+        if card and not overwrite:
+            if not finished(found.own):
+                require_same_cohort(folder.model, card, study, machine.workers)
+            require_writable(cache)
+            if skip := bool(lost := stranded(found, study, card, cache, machine.workers)):
+                log.info("The model is not trained again: the results of %s would be lost.", some(lost))
+        if card:  # The earlier results stay on show until training ends, but not those of changed scans.
+            withdraw_changed(found, study, card, machine.workers)
+        train_into(study, folder.model, recipe, asked, machine, cache, progress, skip=skip)
+        return ModelCard.read(folder.model)

@@ -11,14 +11,15 @@ import torch
 
 from rvae_mri.config import OutlierSettings, Settings, load_settings, override
 from rvae_mri.contrasts import CONTRASTS
-from rvae_mri.errors import reason
-from rvae_mri.files import digest
+from rvae_mri.errors import SubjectError
+from rvae_mri.files import digest, sweep
 from rvae_mri.geometry import Grid, Volume, bounding_box
-from rvae_mri.outputs.destination import EVERYTHING, claim, sweep
-from rvae_mri.parallel import parallel_map
+from rvae_mri.outputs.destination import EVERYTHING, claim
+from rvae_mri.outputs.ownership import require_reachable
+from rvae_mri.parallel import each_subject
 from rvae_mri.prepare import Prepared, prepare, resolve_preparation
 from rvae_mri.prepare.lattice import crop
-from rvae_mri.progress import Progress, silent, stage
+from rvae_mri.progress import Progress, counted, silent, stage
 from rvae_mri.resample import resample, upright
 from rvae_mri.simulate.outliers import add_outliers
 from rvae_mri.study import (
@@ -30,7 +31,7 @@ from rvae_mri.study import (
     write_manifest,
     write_volume,
 )
-from rvae_mri.workflows.outcome import Outcome, counted
+from rvae_mri.workflows.options import Outcome
 
 MANIFEST = "manifest.csv"
 LABELS = "outliers"
@@ -44,30 +45,28 @@ def simulate(
     overrides: Mapping[str, Any] | None = None,
     *,
     subjects: Sequence[str] = (),
+    masks: str | None = None,
     workers: int | None = None,
     progress: Progress = silent,
 ) -> Outcome:
     """Write one folder a subject, and a manifest. With no `outliers.kinds` set, both kinds are added."""
     base = settings if isinstance(settings, Settings) else load_settings(settings, overrides)
     base = override(base, overrides or {})
-    cohort = load_study(study, contrasts=base.preparation.contrasts, subjects=subjects)
+    cohort = load_study(study, contrasts=base.preparation.contrasts, subjects=subjects, masks=masks)
     chosen = base.model_copy(update={"preparation": resolve_preparation(cohort, base.preparation)})
     root = Path(out).resolve()
+    require_reachable(cohort)
     claim(root, "simulation", EVERYTHING, cohort)
-    _clear(root)
 
-    def attempt(subject: Subject) -> Subject | str:
-        try:
-            return _write_subject(root / subject.id, _corrupted(subject, chosen), subject)
-        except Exception as error:
-            _remove(root / subject.id)
-            return reason(error)
+    def attempt(subject: Subject) -> Subject:
+        return _write_subject(root / subject.id, _corrupted(subject, chosen), subject)
 
-    copies = counted(parallel_map(attempt, cohort, workers), "Simulating", len(cohort), progress)
-    results = {subject.id: copy for copy, subject in zip(copies, cohort, strict=True)}
-    done = tuple(copy for copy in results.values() if isinstance(copy, Subject))
+    (root / MANIFEST).unlink(missing_ok=True)
+    results = list(counted(each_subject(attempt, cohort, workers), "Simulating", len(cohort), progress))
+    done = tuple(copy for _, copy in results if isinstance(copy, Subject))
+    _remove_others(root, done)
     write_manifest(replace(cohort, subjects=done), root / MANIFEST)
-    failed = {name: why for name, why in results.items() if isinstance(why, str)}
+    failed = {subject.id: str(why) for subject, why in results if isinstance(why, SubjectError)}
     return Outcome(tuple(copy.id for copy in done), failed)
 
 
@@ -125,16 +124,15 @@ def _write_subject(folder: Path, images: dict[str, Volume], subject: Subject) ->
     )
 
 
-def _clear(root: Path) -> None:
-    """Delete an earlier copy, whose subjects and contrasts may be other ones. Its labels came first."""
-    (root / MANIFEST).unlink(missing_ok=True)
+def _remove_others(root: Path, copies: Sequence[Subject]) -> None:
+    """Delete what is left of an earlier copy, whose subjects and contrasts may be other ones."""
+    sources = [(*copy.images.values(), copy.lesion_mask, copy.brain_mask) for copy in copies]
+    kept = {source.path for group in sources for source in group if source}
+    kept |= {root / copy.id / f"{LABELS}.nii.gz" for copy in copies}
     for labels in list(root.glob(f"*/{LABELS}.nii.gz")):
-        _remove(labels.parent)
-
-
-def _remove(folder: Path) -> None:
-    sweep(folder)
-    for name in (*CONTRASTS, "lesion_mask", "brain_mask", LABELS):
-        (folder / f"{name}.nii.gz").unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+        sweep(labels.parent)
+        for name in (*CONTRASTS, "lesion_mask", "brain_mask", LABELS):
+            if (path := labels.with_name(f"{name}.nii.gz")) not in kept:
+                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            labels.parent.rmdir()

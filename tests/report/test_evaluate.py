@@ -66,7 +66,9 @@ FAULTS = {
     "1_lesion.nii": lambda b: b.subjects[1].lesion_mask.path.write_bytes(b"junk"),
     "changed since detection": lambda b: rewrite(b.subjects[1].images["flair"].path, np.flip),
     "NaN or infinite": lambda b: rewrite(b.folder.map_file("b", "heatmap"), lambda data: data * np.nan),
-    "not on the heatmap's grid": lambda b: rewrite(b.folder.map_file("b", "mask"), lambda data: data[1:]),
+    "not on the heatmap's grid": lambda b: rewrite(
+        b.folder.map_file("b", "reconstruction"), lambda data: data[1:]
+    ),
     "no voxel was analysed": lambda b: rewrite(b.folder.map_file("b", "region"), np.zeros_like),
 }
 
@@ -85,7 +87,7 @@ def test_a_bad_file_fails_that_subjects_scoring_alone(pair, cause):
 def test_subjects_without_a_mask_or_a_current_result_are_named(pair):
     pair.subjects.append(replace(pair.add("c"), id="d"))
     pair.subjects[2] = replace(pair.subjects[2], lesion_mask=None)
-    pair.folder.forget("b")
+    pair.folder.record_file("b").unlink()
     metrics = run(pair)
     assert (list(metrics["subjects"]), list(metrics["not_scored"])) == (["a"], ["b", "c", "d"])
     assert "3 subjects could not be scored" in pair.page()

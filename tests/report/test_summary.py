@@ -5,7 +5,8 @@ import nibabel
 import pytest
 
 from rvae_mri.errors import RvaeError
-from rvae_mri.outputs.folder import SubjectRecord
+from rvae_mri.outputs.records import SubjectRecord
+from rvae_mri.outputs.replacing import remove
 from rvae_mri.outputs.summary import write_summary
 
 
@@ -41,7 +42,7 @@ STALE = {
     "another model": lambda b: b.folder.write_run(b.run.model_copy(update={"model": "second"})),
     "no record": lambda b: b.folder.record_file("a").unlink(),
     "cut record": lambda b: b.folder.record_file("a").write_text('{"subject": "a", "sta'),
-    "lost map": lambda b: b.folder.map_file("a", "mask").unlink(),
+    "lost map": lambda b: b.folder.map_file("a", "heatmap").unlink(),
 }
 
 
@@ -84,7 +85,7 @@ def test_removing_a_subject_keeps_the_users_files(bench):
     bench.add("a")
     mine = bench.folder.subject_folder("a") / "a_mask_edited.nii.gz"
     mine.touch()
-    bench.folder.remove("a")
+    remove(bench.folder, "a")
     assert list(mine.parent.iterdir()) == [mine]
     assert write_summary(bench.folder.root) == []
 

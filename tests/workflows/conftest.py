@@ -3,13 +3,15 @@ import shutil
 
 import pytest
 
-from tests.workflows.support import TINY_OPTIONS, cli, plain_copy
+from tests.workflows.support import TINY_OPTIONS, cli, plain_copy, table
 
 
 @functools.cache  # Several test folders import the fixture, and each would otherwise make a run of its own.
 def _finished(cohort):
     home = cohort.with_name("finished")
     cli("run", plain_copy(cohort, home / "study"), home / "out", *TINY_OPTIONS)
+    # With empty masks, most comparisons of results would hold whatever the code did.
+    assert all(float(row["dice"]) > 0.2 for row in table(home / "out/subjects.csv"))
     return home
 
 
@@ -33,6 +35,14 @@ def study(finished, tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def done(finished, study, out):
+    """A copy of the finished run's output, which has met its study's copy, to change."""
+    shutil.copytree(finished / "out", out)
+    cli("detect", study, out, "--model", out / "model")
+    return out
 
 
 @pytest.fixture

@@ -12,7 +12,14 @@ from rvae_mri.cli import app
 from rvae_mri.files import file_digest
 from rvae_mri.study import load_study
 
-TINY = {"training.steps": 6, "training.batch_size": 2, "network.width": 4, "lesions.patch_size": 32}
+# Without the lesion head, the heatmap is a residual, which shows lesions after a few steps.
+TINY = {
+    "lesions.head_weight": 0,
+    "training.steps": 6,
+    "training.batch_size": 2,
+    "network.width": 4,
+    "lesions.patch_size": 32,
+}
 TINY_OPTIONS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 
 
@@ -23,9 +30,9 @@ def cli(*words, status=0):
     return result.output
 
 
-def plain_copy(cohort, folder, names="abc"):
+def plain_copy(cohort, folder, names="abc", start=0):
     """The first subjects of a study under new names, one plain folder each."""
-    for name, subject in zip(names, load_study(cohort), strict=False):
+    for name, subject in zip(names, load_study(cohort)[start:], strict=False):
         (folder / name).mkdir(parents=True)
         for kind, source in (subject.images | {"lesion_mask": subject.lesion_mask}).items():
             shutil.copyfile(source.path, folder / name / f"{kind}.nii")
@@ -51,6 +58,31 @@ def contents(folder, pattern="**/*"):
     files = [path for path in sorted(folder.glob(pattern)) if path.is_file() and path.suffix != ".lock"]
     assert files
     return {str(path.relative_to(folder)): file_digest(path) for path in files}
+
+
+def rewrite(path, change):
+    """As a viewer saves it: other bytes, even for the same voxels."""
+    image = nib.load(path, mmap=False)
+    nib.save(nib.Nifti1Image(change(voxels(path).copy()), image.affine), path)
+    return path.read_bytes()
+
+
+def paint(path, corner=0):
+    """Correct a mask in place, and return the file's new contents."""
+
+    def stroke(data):
+        data[corner : corner + 2, :2, :2] = 1
+        return data
+
+    return rewrite(path, stroke)
+
+
+def mask_file(out, subject, ending=""):
+    return out / "subjects" / subject / f"{subject}_mask{ending}.nii.gz"
+
+
+def volumes(out):
+    return {row["subject"]: row["lesion_volume_ml"] for row in table(out / "subjects.csv")}
 
 
 def maps(out):

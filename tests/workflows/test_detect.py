@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import rvae_mri
+from rvae_mri.outputs import updating
 from rvae_mri.outputs.folder import ResultFolder
-from rvae_mri.workflows import subject as subject_module
+from rvae_mri.parallel import sharing_cores
 from tests.workflows.support import TINY_OPTIONS, cli, contents, maps, read_map, statuses, table
 
 
@@ -51,13 +52,13 @@ def test_report_restores_the_tables(detected):
 def test_only_a_changed_or_incomplete_subject_is_detected_again(study, detected, model, network_runs):
     before = maps(detected)
     brighten_a_voxel(study / "b/flair.nii")
-    (detected / "subjects/c/c_mask.nii.gz").unlink()
+    (detected / "subjects/c/c_heatmap.nii.gz").unlink()
     cli("detect", study, detected, "--model", model)
     assert sorted(network_runs) == ["b", "c"]
     assert {path.split("/")[1] for path, _ in set(maps(detected).items()) ^ set(before.items())} == {"b"}
 
 
-def test_a_new_threshold_cuts_again_without_the_network(study, detected, model, network_runs, tmp_path):
+def test_a_new_threshold_needs_no_network(study, detected, model, network_runs, tmp_path):
     heatmap = read_map(detected, "a", "heatmap")
     cut = float(np.quantile(heatmap[heatmap > 0], 0.99))
     cli("detect", study, detected, "--model", model, "--threshold", cut)
@@ -65,21 +66,6 @@ def test_a_new_threshold_cuts_again_without_the_network(study, detected, model, 
     assert np.array_equal(read_map(detected, "a", "mask"), heatmap > cut) and (heatmap > cut).any()
     cli("detect", study, tmp_path / "fresh", "--model", model, "--threshold", cut)
     assert contents(detected) == contents(tmp_path / "fresh")
-
-
-def test_a_subject_that_left_the_study_leaves_the_results(study, detected, model):
-    shutil.rmtree(study / "b")
-    (detected / "subjects/b/mine.txt").write_text("notes")
-    cli("detect", study, detected, "--model", model)
-    assert list(statuses(detected)) == ["a", "c"]
-    assert [path.name for path in (detected / "subjects/b").iterdir()] == ["mine.txt"]
-
-
-def test_a_subject_that_now_fails_loses_its_maps(study, detected, model):
-    (study / "b/t2.nii").write_bytes(b"")
-    cli("detect", study, detected, "--model", model, status=1)
-    assert statuses(detected)["b"] == "failed"
-    assert not list(detected.glob("subjects/b/*.nii.gz"))
 
 
 def test_subjects_detected_one_folder_at_a_time_add_up(study, out, model):
@@ -93,12 +79,13 @@ def test_another_study_at_the_same_path_deletes_nothing(study, detected, model):
         shutil.rmtree(study / name)
     (study / "c").rename(study / "d")
     cli("detect", study, detected, "--model", model)
-    assert list(statuses(detected)) == ["a", "b", "c", "d"]
+    cli("detect", study, detected, "--model", model, "--overwrite")
+    assert statuses(detected) == dict.fromkeys("abcd", "ok")
 
 
 def test_results_of_an_earlier_model_are_not_shown(study, detected, tmp_path):
     cli("train", study, tmp_path / "other", *TINY_OPTIONS, "--contrasts", "t1,t2")
-    cli("detect", study, detected, "--model", tmp_path / "other", "--subjects", "a")
+    cli("detect", study, detected, "--model", tmp_path / "other", "--subjects", "a", "--overwrite")
     assert statuses(detected) == {"a": "ok", "b": "failed", "c": "failed"}
     assert ResultFolder(detected).read_record("a").reference == "t1"
 
@@ -111,18 +98,21 @@ def test_an_edited_manifest_column_needs_no_network(study, out, model, network_r
     assert network_runs == ["a"]
 
 
-def test_an_unforeseen_error_fails_one_subject(study, out, model, monkeypatch):
-    original = subject_module.write_preview
+def test_a_late_error_fails_one_subject_and_keeps_its_maps(study, out, model, monkeypatch, network_runs):
+    original = updating.write_preview
 
     def fussy(path, *arguments):
-        if path.parent.name == "b":
+        if path.name.startswith("b_"):
             raise MemoryError("no room")
         original(path, *arguments)
 
-    monkeypatch.setattr(subject_module, "write_preview", fussy)
-    assert "Failed: b: MemoryError: no room" in cli("detect", study, out, "--model", model, status=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(updating, "write_preview", fussy)
+        assert "Failed: b: MemoryError: no room" in cli("detect", study, out, "--model", model, status=1)
     assert statuses(out) == {"a": "ok", "b": "failed", "c": "ok"}
-    assert not list(out.glob("subjects/b/*.nii.gz"))
+    before = maps(out)
+    cli("detect", study, out, "--model", model)
+    assert (maps(out), sorted(network_runs), statuses(out)["b"]) == (before, list("abc"), "ok")
 
 
 def test_no_usable_subject_is_status_2(study, out, model):
@@ -159,14 +149,33 @@ def test_evaluate_names_a_subject_with_a_mask_and_no_maps(study, out, model):
     cli("evaluate", study, out, "--subjects", "a,b")
 
 
-def test_workers_share_torchs_threads_and_give_them_back(study, out, model, monkeypatch):
-    original, seen, before = subject_module.prepare, [], torch.get_num_threads()
-    monkeypatch.setattr(
-        subject_module, "prepare", lambda *a: seen.append(torch.get_num_threads()) or original(*a)
-    )
+@pytest.fixture
+def threads_seen(monkeypatch):
+    """torch's thread count for each subject, on a machine where it is 4."""
+    original, seen, before = updating.prepare, [], torch.get_num_threads()
+
+    def watched(*arguments):
+        seen.append(torch.get_num_threads())
+        torch.set_num_threads(1)  # Only the count is wanted, not a busy machine.
+        return original(*arguments)
+
+    monkeypatch.setattr(updating, "prepare", watched)
     torch.set_num_threads(4)
-    try:
-        cli("detect", study, out, "--model", model, "--workers", 2, "--subjects", "a")
-        assert (seen, torch.get_num_threads()) == ([2], 4)
-    finally:
-        torch.set_num_threads(before)
+    yield seen
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("subjects", "threads"), [("a", [4]), ("a,b", [2, 2])])
+def test_the_subjects_at_work_share_torchs_threads(study, out, model, threads_seen, subjects, threads):
+    cli("detect", study, out, "--model", model, "--workers", 4, "--subjects", subjects)
+    assert (threads_seen, torch.get_num_threads()) == (threads, 4)
+
+
+def test_overlapping_calls_give_torchs_threads_back(threads_seen):
+    first, second = sharing_cores(2), sharing_cores(2)
+    first.__enter__()()
+    second.__enter__()()
+    assert torch.get_num_threads() == 1
+    first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    assert torch.get_num_threads() == 4

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rvae_mri.model_card import ModelCard
-from tests.workflows.support import TINY_OPTIONS, cli, contents, statuses
+from tests.workflows.support import TINY_OPTIONS, cli, contents, rewrite, statuses
 
 
 def run_until(words, pattern, occurrence):
@@ -54,7 +54,7 @@ def test_a_killed_run_resumes_to_the_files_of_an_undisturbed_one(
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
-    assert list(out.glob("**/.partial-*"))
+    assert [*out.glob("**/.partial-*"), *out.glob("**/.next")]
     assert ("Resuming training" in cli(*words)) == (pattern in ("checkpoint.safetensors", "model.json"))
     assert contents(out) == contents(finished / "out")
 
@@ -63,13 +63,14 @@ def test_a_run_killed_in_training_does_not_show_a_changed_subjects_old_result(
     finished, study, out, processes
 ):
     shutil.copytree(finished / "out", out)
-    shutil.copyfile(study / "b/t2.nii", study / "b/t1.nii")
+    rewrite(study / "b/t1.nii", lambda data: data * 2)
     words = ["run", study, out, *TINY_OPTIONS]
     process = processes.Process(target=run_until, args=(words, "checkpoint.safetensors", 1))
     process.start()
     process.join()
     assert not (out / "report.html").exists() and not (out / "metrics.json").exists()
-    assert sorted(path.name for path in out.glob("subjects/*")) == ["a", "c"]
+    cli("report", out, status=1)
+    assert statuses(out) == {"a": "ok", "b": "failed", "c": "ok"}
 
 
 def test_under_torchrun_one_rank_writes_and_prints(finished, out):

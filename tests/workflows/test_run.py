@@ -61,7 +61,7 @@ def test_metrics_do_not_outlive_the_masks(finished, study, out):
 def test_a_changed_setting_leaves_nothing_of_the_earlier_model(finished, study, out):
     shutil.copytree(finished / "out", out)
     shutil.rmtree(study / "c")
-    cli("run", study, out, *TINY_OPTIONS, "--seed", 1)
+    cli("run", study, out, *TINY_OPTIONS, "--seed", 1, "--overwrite")
     assert statuses(out) == {"a": "ok", "b": "ok"}
     assert not (out / "subjects/c").exists()
     assert not np.array_equal(read_map(out, "a", "heatmap"), read_map(finished / "out", "a", "heatmap"))
@@ -79,7 +79,7 @@ def test_a_few_subjects_or_another_study_never_wipe_a_finished_run(finished, stu
 def test_a_truncated_scan_fails_alone(study, out):
     scan = study / "b/t1.nii"
     scan.write_bytes(scan.read_bytes()[:5000])
-    assert str(scan) in cli("run", study, out, *TINY_OPTIONS, status=1)
+    assert "b/t1.nii" in cli("run", study, out, *TINY_OPTIONS, status=1)
     assert statuses(out) == {"a": "ok", "b": "failed", "c": "ok"}
     assert not list(out.glob("subjects/b/*.nii.gz"))
 

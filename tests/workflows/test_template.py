@@ -36,5 +36,10 @@ def test_template_maps_frequency_and_regions(study, out, model, network_runs, tm
 
     cli("evaluate", study, out, "--subjects", "a,b")
     assert (out / "lesion_frequency_mni.nii.gz").exists()
-    cli(*words)
-    assert not list(out.glob("**/*mni*"))
+
+    (tmp_path / "atlas.nii.gz").unlink()
+    cli("detect", study, out, "--model", model, "--subjects", "a,b", "--threshold", cut * 0.9)
+    assert (voxels(out / "lesion_frequency_mni.nii.gz") * regions).sum() > masks.sum()
+    assert {row["region"] for row in table(out / "lesions.csv")} == {"left", "right"}
+    cli(*words, "--space", "native", "--atlas", "none")
+    assert not list(out.glob("**/*mni*")) and {row["region"] for row in table(out / "lesions.csv")} == {""}

@@ -1,0 +1,147 @@
+"""What an output folder remembers: `run.json` of the whole, and a record beside each subject's maps."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from rvae_mri.files import digest, file_digest
+from rvae_mri.inference.lesions import Lesion
+from rvae_mri.model_card import ModelCard
+
+
+class Stamp(NamedTuple):
+    """How a file was when it was written."""
+
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(path.stat().st_size, file_digest(path))
+
+    def fits(self, path: Path, *, quickly: bool = False) -> bool:
+        """Quickly is by the size alone."""
+        return path.is_file() and path.stat().st_size == self.size and (quickly or self == self.of(path))
+
+
+class Options(NamedTuple):
+    """What is made of the heatmaps. It holds for the whole folder, until a command changes it."""
+
+    threshold: float | None = None  # None is the model's own
+    space: str = "native"
+    atlas: str = ""  # a digest of its labels and names
+
+
+class Record(BaseModel):
+    """Format 1 lacks some fields, which then have their defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1, 2] = 2
+
+    def changed(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+    def text(self) -> str:
+        return json.dumps(self.model_dump() | {"format_version": 2}, indent=1)
+
+
+class RunRecord(Record):
+    """The options, and what the report needs to know of the model, whose own folder may be elsewhere."""
+
+    model: str  # its fingerprint
+    threshold: float  # the model's own, whatever the masks were made with
+    settings: dict[str, Any]
+    versions: dict[str, str] = {}
+    training_subjects: int = 0
+    steps: tuple[int, ...] = ()  # the training curve
+    losses: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
+    request: str = ""  # the same for models that were trained alike
+    options: Options | None = None
+
+    @classmethod
+    def of(cls, card: ModelCard, options: Options) -> Self:
+        return cls(
+            model=card.fingerprint,
+            threshold=card.threshold,
+            settings=card.settings.model_dump(mode="json"),
+            versions=card.versions,
+            training_subjects=card.training.subject_count,
+            steps=card.training.steps,
+            losses=card.training.losses,
+            notes=card.training.notes,
+            request=request_key(card),
+            options=options,
+        )
+
+    @property
+    def mask_threshold(self) -> float:
+        return (
+            self.threshold if not self.options or self.options.threshold is None else self.options.threshold
+        )
+
+
+class SubjectRecord(Record):
+    """One subject's outcome. After a failure it still describes the earlier maps, which are kept."""
+
+    subject: str
+    status: Literal["ok", "failed"]
+    model: str  # its fingerprint
+    message: str = ""
+    study: str = ""  # the same for all results of a study, wherever that moves
+    study_name: str = ""
+    origin: str = ""  # a digest of the study's path
+    key: str = ""  # of the scans: the heatmap stays good while this and the model are unchanged
+    prepared: str = ""  # the name of its entry in the cache
+    reference: str = ""  # the contrast on whose grid the maps lie
+    reference_digest: str = ""  # of that scan, so that evaluation notices when it has changed
+    scan_digests: tuple[str, ...] = ()  # of every contrast
+    voxels_digest: str = ""
+    motions: dict[str, list[list[float]]] = {}  # from each registered contrast's world to the reference's
+    threshold: float | None = None
+    trained_on: bool | None = None  # whether this person's scans trained the model
+    flags: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    study_notes: tuple[str, ...] = ()  # those of the notes that say which files were chosen
+    columns: dict[str, str] = {}  # person, session, site and the manifest's own columns
+    measures: dict[str, float] = {}  # further numbers for the table, such as the brain's volume
+    atlas: str = ""  # a digest of the atlas that named the lesions' regions
+    lesions: tuple[Lesion, ...] = ()
+    files: dict[str, Stamp] = {}  # by name, those beside the record that are ours
+    correction: tuple[str, str] | None = None  # digests of the edited mask, and of the scan it was made for
+
+    @property
+    def study_key(self) -> str:
+        return self.study or self.origin
+
+    @property
+    def finished(self) -> bool:
+        """Whether there are maps, on show or not."""
+        return self.status == "ok" or bool(self.files)
+
+    @property
+    def lesion_volume_ml(self) -> float:
+        return sum(lesion.volume_ml for lesion in self.lesions)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read_record(path: Path, kind: type[R]) -> R | None:
+    """None if it is absent, damaged or of a newer format."""
+    try:
+        return kind.model_validate(json.loads(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def request_key(card: ModelCard) -> str:
+    return digest(card.training.requested, card.training.started_from)
+
+
+def results_key(records: list[SubjectRecord]) -> str:
+    """Changes whenever the maps behind these records do."""
+    return digest([(r.subject, r.status, r.model, r.key, r.threshold) for r in records])

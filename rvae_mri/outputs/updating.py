@@ -1,0 +1,225 @@
+"""Bringing one subject's results up to date, with no more work than that takes."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rvae_mri.errors import SubjectError, reason
+from rvae_mri.files import digest
+from rvae_mri.geometry import Volume
+from rvae_mri.inference.atlas import Atlas
+from rvae_mri.inference.lesions import find_lesions
+from rvae_mri.inference.mask import lesion_mask
+from rvae_mri.model_card import UNDERTRAINED, ModelCard
+from rvae_mri.outputs.folder import MAPS, ResultFolder
+from rvae_mri.outputs.ownership import Survey
+from rvae_mri.outputs.records import Options, SubjectRecord
+from rvae_mri.outputs.replacing import commit, remove, settle, staging
+from rvae_mri.prepare import Prepared, prepare, subject_key, to_template
+from rvae_mri.progress import stage
+from rvae_mri.report.preview import write_preview
+from rvae_mri.study import Source, Study, Subject, read_volume, write_volume
+from rvae_mri.study.identity import files_digest, portable, trained_on, voxels_digest
+
+if TYPE_CHECKING:
+    from rvae_mri.detector import Detector
+
+
+class Need(Enum):
+    NOTHING = auto()
+    THRESHOLDING = auto()  # the heatmap is good, but something made from it is not
+    DETECTION = auto()
+
+
+@dataclass(frozen=True)
+class Task:
+    subject: Subject
+    need: Need
+    earlier: SubjectRecord | None = None  # of the maps that are kept if this fails
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the subjects of one detection share."""
+
+    study: Study
+    survey: Survey
+    card: ModelCard
+    cache: Path | None
+    options: Options
+    atlas: Atlas | None
+    overwrite: bool
+
+    @property
+    def folder(self) -> ResultFolder:
+        return self.survey.folder
+
+    @property
+    def threshold(self) -> float:
+        return self.card.threshold_for(self.options.threshold)
+
+
+def task_for(job: Job, subject: Subject) -> Task:
+    """Compare what the folder holds with the subject's files as they are now."""
+    record = settle(job.folder, subject.id)
+    if record is None or not record.finished or job.survey.is_rival(subject.id):
+        return Task(subject, Need.DETECTION)
+    if not (prepared := current_key(record, subject, job.card)):
+        return Task(subject, Need.DETECTION, record)
+    home = job.folder.subject_folder(subject.id)
+    whole = {home / name for name, stamp in record.files.items() if stamp.fits(home / name)}
+    maps = {job.folder.map_file(subject.id, name): row for name, row in MAPS.items()}
+    held = {path: row for path, row in maps.items() if row.required or path.name in record.files}
+    same_threshold = record.threshold == job.threshold
+    if held.keys() - whole or (not same_threshold and any(row.needs_network for row in held.values())):
+        return Task(subject, Need.DETECTION, record)
+    in_template = job.folder.template_files(subject.id)["mask"] in whole
+    complete = len(whole) == len(record.files) and job.folder.preview_file(subject.id) in whole
+    same_options = (record.atlas, in_template) == (job.options.atlas, job.options.space == "mni")
+    need = Need.NOTHING if complete and same_threshold and same_options else Need.THRESHOLDING
+    return Task(subject, need, record.changed(prepared=prepared))
+
+
+def current_key(record: SubjectRecord, subject: Subject, card: ModelCard) -> str:
+    """The key of the prepared scans, if the record's heatmap is this model's of the scans as they are."""
+    if record.model != card.fingerprint:
+        return ""
+    try:
+        key, own = subject_key(subject, card.settings.preparation), card.training.sets[0]
+        if key == record.key or not own.prefix:
+            return key if key == record.key else ""
+        key = files_digest(subject, own.contrasts, own.prefix)
+    except SubjectError:  # Detection meets the same error, and records it.
+        return ""
+    # Format 1 mixed into its key those notes, at the head of the record's, that say which files were chosen.
+    mixed = (digest(key, record.notes[:count], "0.1.0") for count in range(len(record.notes) + 1))
+    return key if key == record.prepared or record.key in mixed else ""
+
+
+def carry_out(job: Job, task: Task, detector: "Detector | None") -> SubjectRecord:
+    subject = task.subject
+    if task.need is Need.NOTHING:
+        assert task.earlier is not None
+        record = _described(job, subject, task.earlier.changed(status="ok", message=""))
+        job.folder.write_record(record)
+        return record
+    with staging(job.folder, subject.id) as staged:
+        if task.need is Need.DETECTION:
+            assert detector is not None
+            record, maps, prepared = _detect(job, subject, detector, staged)
+        else:
+            assert task.earlier is not None
+            record, maps, prepared = *_threshold_again(job, task.earlier, staged), None
+        record = _described(job, subject, record.changed(threshold=job.threshold, atlas=job.options.atlas))
+        try:
+            record = _with_lesions(job, subject, record, maps, prepared, staged)
+        except Exception as error:
+            if task.earlier is None:  # The maps are good, and took the network to make.
+                commit(job.folder, staged, _failed(job, record, reason(error)))
+            raise
+        return commit(job.folder, staged, record)
+
+
+def record_failure(job: Job, subject: Subject, why: str) -> SubjectRecord:
+    """The subject's row says why. Its earlier maps stay, and count again if the same scans come back."""
+    if job.survey.is_rival(subject.id):
+        remove(job.folder, subject.id)
+    blank = SubjectRecord(subject=subject.id, status="failed", model=job.card.fingerprint)
+    record = _failed(
+        job, (job.folder.read_record(subject.id) or blank).changed(**_from_study(job, subject)), why
+    )
+    job.folder.write_record(record)
+    return record
+
+
+def _failed(job: Job, record: SubjectRecord, why: str) -> SubjectRecord:
+    return record.changed(status="failed", message=portable(why, job.study.root, job.folder.root))
+
+
+def _detect(
+    job: Job, subject: Subject, detector: "Detector", staged: Path
+) -> tuple[SubjectRecord, dict[str, Volume], Prepared]:
+    prepared = prepare(subject, job.card.settings.preparation, job.cache)
+    detection = detector.detect_prepared(prepared, threshold=job.threshold)
+    with stage("writing"):
+        for name, volume in detection.volumes.items():
+            write_volume(staged / job.folder.map_file(subject.id, name).name, volume)
+    reference = prepared.contrasts[0]
+    digests = {name: source.digest() for name, source in subject.images.items()}
+    record = SubjectRecord(
+        subject=subject.id,
+        status="ok",
+        model=job.card.fingerprint,
+        key=prepared.key,
+        prepared=prepared.key,
+        reference=reference,
+        reference_digest=digests[reference],
+        scan_digests=tuple(digests.values()),
+        voxels_digest=voxels_digest(subject, [reference]),
+        flags=detection.flags,
+        notes=tuple(portable(note, job.study.root) for note in detection.notes),
+        measures=prepared.measures,
+        motions={name: motion.tolist() for name, motion in prepared.motions.items()},
+    )
+    return record, detection.volumes, prepared
+
+
+def _threshold_again(
+    job: Job, record: SubjectRecord, staged: Path
+) -> tuple[SubjectRecord, dict[str, Volume]]:
+    paths = {name: job.folder.map_file(record.subject, name) for name in MAPS}
+    paths = {name: path for name, path in paths.items() if path.name in record.files}
+    with stage("reading"):
+        maps = {name: read_volume(Source(path)) for name, path in paths.items()}
+    maps |= {name: v.holding(v.data.astype("uint8")) for name, v in maps.items() if MAPS[name].labels}
+    maps["mask"] = lesion_mask(maps["heatmap"], maps["region"], job.threshold)
+    with stage("writing"):
+        write_volume(staged / paths["mask"].name, maps["mask"])
+    kept = {path.name: record.files[path.name] for path in paths.values()}
+    return record.changed(status="ok", message="", files=kept), maps
+
+
+def _with_lesions(
+    job: Job,
+    subject: Subject,
+    record: SubjectRecord,
+    maps: dict[str, Volume],
+    prepared: Prepared | None,
+    staged: Path,
+) -> SubjectRecord:
+    """Make everything that follows from the mask. The picture comes last, and shows that all is there."""
+    atlas, in_template = None, job.options.space == "mni"
+    if in_template or job.atlas:
+        transform = to_template(prepared or prepare(subject, job.card.settings.preparation, job.cache))
+        atlas = job.atlas.seen_from(transform.matrix) if job.atlas else None
+        with stage("writing"):
+            for name, path in job.folder.template_files(subject.id).items() if in_template else ():
+                if name in maps:
+                    write_volume(staged / path.name, transform.apply(maps[name], nearest=MAPS[name].labels))
+    with stage("report"):
+        lesions = tuple(find_lesions(maps["mask"], maps["heatmap"], maps["region"], atlas))
+        scan = read_volume(subject.images[record.reference])
+        write_preview(staged / job.folder.preview_file(subject.id).name, scan, maps, job.threshold)
+    return record.changed(lesions=lesions)
+
+
+def _described(job: Job, subject: Subject, record: SubjectRecord) -> SubjectRecord:
+    """With the parts that can change while the maps stay good."""
+    training = job.card.training
+    visits = [other for other in job.study if other.person == subject.person]
+    if record.columns.get("person") != subject.person or (visits[1:] and not record.trained_on):
+        record = record.changed(trained_on=trained_on(training, subject, visits))
+    chosen = tuple(portable(note, job.study.root) for note in subject.notes)
+    notes = (*chosen, *(note for note in record.notes if note not in record.study_notes))
+    return record.changed(
+        notes=tuple(dict.fromkeys(notes)),
+        study_notes=chosen,
+        flags=tuple(dict.fromkeys(record.flags + (UNDERTRAINED,) * training.undertrained)),
+        **_from_study(job, subject),
+    )
+
+
+def _from_study(job: Job, subject: Subject) -> dict[str, Any]:
+    details = {"person": subject.person, "session": subject.session, "site": subject.site}
+    return job.survey.identity._asdict() | {"columns": details | subject.columns}
