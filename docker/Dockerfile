@@ -7,7 +7,8 @@ FROM ${BASE} AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS build
-ARG TORCH_INDEX=https://pypi.org/simple
+# CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu130.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
 ARG TORCH_VERSION=2.13.0
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch==${TORCH_VERSION}"

@@ -14,6 +14,7 @@ EXPERIMENTS = {
     "fashion": ("outlier_images", "fashion"),
     "brain": ("brain", "brain"),
     "student-t": ("student_t", "student_t"),
+    "smtp": ("student_t", "smtp"),
 }
 
 

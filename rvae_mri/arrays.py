@@ -16,19 +16,17 @@ from torch import Generator, Tensor, nn
 from rvae_mri.config import ObjectiveSettings, Settings, TrainingSettings, override
 from rvae_mri.config.schema import Count, Section
 from rvae_mri.errors import ModelError, SettingsError
-from rvae_mri.files import atomic
 from rvae_mri.model import inference
 from rvae_mri.model.dense import Dense
 from rvae_mri.model.objective import Objective, make_likelihood
 from rvae_mri.progress import Progress, silent
 from rvae_mri.training import loop
 from rvae_mri.training.beta import BetaSearch, Probe, choose_beta, probe
+from rvae_mri.training.checkpoint import write_tensors
 from rvae_mri.training.devices import resolve_device, seeded
-from rvae_mri.training.samples import SampleTask
-from rvae_mri.training.validation import KeepBest
+from rvae_mri.training.samples import CHUNK, KeepBest, SampleTask
 
 FORMAT_VERSION = 1
-CHUNK = 4096
 VALIDATIONS = 25
 DEFAULTS = {
     "sigma": 0.5,
@@ -112,8 +110,7 @@ class ArrayModel:
             "search": self.search and asdict(self.search),
         }
         tensors = {**self.network.state_dict(), "offset": self.offset, "scale": self.scale}
-        with atomic(Path(path)) as partial:
-            safetensors.torch.save_file(tensors, partial, {"rvae_mri": json.dumps(record)})
+        write_tensors(Path(path), tensors, {"rvae_mri": json.dumps(record)})
 
     @classmethod
     def load(cls, path: str | Path, device: str = "auto") -> "ArrayModel":
@@ -123,7 +120,7 @@ class ArrayModel:
             if record["format_version"] > FORMAT_VERSION:
                 raise ModelError(f"{path} was saved by a newer version of rvae-mri. Upgrade to read it.")
             tensors = safetensors.torch.load_file(path)
-            offset, scale = tensors.pop("offset"), tensors.pop("scale")
+            offset, scale = (tensors.pop(name).clone() for name in ("offset", "scale"))  # off the mapped file
             settings = ArraySettings.model_validate(record["settings"])
             network = _network(settings, offset.numel())
             network.load_state_dict(tensors)

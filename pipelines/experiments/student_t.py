@@ -1,6 +1,7 @@
 """The Student-t VAE paper: stability of training, and test log-likelihood on five tables."""
 
 import csv
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,23 @@ BATCH, EPOCHS, MOST_QUICK_TEST_ROWS = 100, 500, 10_000
 METRIC = "test_log_likelihood"
 
 
-def student_t(run: Run) -> None:
-    tables = {dataset: _read(run, dataset) for dataset in DATASETS}
-    figure = Figure((18, 4), layout="constrained")
-    for axes, (dataset, table) in zip(figure.subplots(1, len(tables)), tables.items(), strict=True):
+def smtp(run: Run) -> None:
+    """The paper's headline alone, which a CPU can run at the paper's own protocol."""
+    student_t(run, ["smtp"], ["gaussian", "student_t"])
+
+
+def student_t(run: Run, datasets: Collection[str] = DATASETS, models: Collection[str] = MODELS) -> None:
+    tables = {dataset: _read(run, dataset) for dataset in datasets}
+    figure = Figure((2 + 3.2 * len(tables), 4), layout="constrained")
+    for axes, (dataset, table) in zip(
+        figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True
+    ):
         for seed in run.seeds:
             train, validation, test = _split(table, DATASETS[dataset][1], seed)
             test = test[:MOST_QUICK_TEST_ROWS] if run.quick else test
-            for name, options in MODELS.items():
-                options = (
-                    options | _protocol(run, len(train)) | {"latent": DATASETS[dataset][0], "seed": seed}
+            for name in models:
+                options: dict[str, Any] = (
+                    MODELS[name] | _protocol(run, len(train)) | {"latent": DATASETS[dataset][0], "seed": seed}
                 )
                 model = arrays.fit(train, validation=validation, device=run.device, **options)
                 logs, curve = model.log_likelihood(test, draws=10, seed=seed), model.history.thinned(100)
@@ -55,7 +63,7 @@ def student_t(run: Run) -> None:
     figure.axes[0].legend()
     run.save(figure, "stability")
     if len(run.seeds) > 1:
-        _write_paired_tests(run)
+        _write_paired_tests(run, datasets, models)
 
 
 def _protocol(run: Run, rows: int) -> dict[str, Any]:
@@ -88,14 +96,17 @@ def _split(table: Array, share: float, seed: int) -> list[Array]:
     return np.split(shuffled, [round(share * len(table)), round((share + 0.1) * len(table))])
 
 
-def _write_paired_tests(run: Run) -> None:
+def _write_paired_tests(run: Run, datasets: Collection[str], models: Collection[str]) -> None:
     """Each model against the best on its data set, paired by seed."""
     rows: list[tuple[object, ...]] = [("dataset", "model", "mean", "deviation", "p_against_best")]
-    for dataset in DATASETS:
-        values = {name: np.array(run.values(METRIC, dataset=dataset, model=name)) for name in MODELS}
+    for dataset in datasets:
+        values = {name: np.array(run.values(METRIC, dataset=dataset, model=name)) for name in models}
         best = max(values.values(), key=np.mean)
         for name, own in values.items():
             p = "" if own is best else ttest_rel(own, best).pvalue
             rows.append((dataset, name, own.mean(), own.std(ddof=1), p))
-    with atomic(run.out / "student-t_paired_tests.csv") as partial, partial.open("w", newline="") as file:
+    with (
+        atomic(run.out / f"{run.experiment}_paired_tests.csv") as partial,
+        partial.open("w", newline="") as file,
+    ):
         csv.writer(file).writerows(rows)

@@ -8,6 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from rvae_mri.errors import RvaeError
 from rvae_mri.files import atomic
 
 
@@ -22,8 +23,7 @@ class Checkpoint:
         tensors = {"losses": losses} | {f"network/{k}": v for k, v in network.state_dict().items()}
         for name, parameter in network.named_parameters():
             tensors |= {f"optimiser/{name}/{k}": v for k, v in optimiser.state[parameter].items()}
-        with atomic(self.path) as partial:
-            save_file({k: v.contiguous() for k, v in tensors.items()}, partial, {"key": self.key})
+        write_tensors(self.path, tensors, {"key": self.key})
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Tensor:
         """Load the state, and return the loss of each step taken: none if there is nothing to resume."""
@@ -36,7 +36,7 @@ class Checkpoint:
                 # The fused optimiser needs its moments in the parameter's own memory layout.
                 like = parameter.new_empty(()) if slot == "step" else torch.empty_like(parameter)
                 optimiser.state[parameter][slot] = like.copy_(saved)
-        return tensors["losses"]
+        return tensors["losses"].clone()  # or the file stays mapped, and Windows cannot replace it
 
     def _is_current(self) -> bool:
         try:
@@ -44,6 +44,14 @@ class Checkpoint:
                 return file.metadata() == {"key": self.key}
         except (FileNotFoundError, SafetensorError):
             return False
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    try:
+        with atomic(path) as partial:
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
+    except (OSError, SafetensorError) as error:
+        raise RvaeError(f"Cannot write {path}: {error}. Make room on its disk, and run again.") from None
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,18 +1,20 @@
 """The one training loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from rvae_mri.config import TrainingSettings
 from rvae_mri.errors import TrainingError
-from rvae_mri.memory import reusing_memory
 from rvae_mri.progress import Progress, log, silent
 from rvae_mri.training import distributed
-from rvae_mri.training.averaging import WeightAverage
 from rvae_mri.training.checkpoint import Checkpoint
+from rvae_mri.training.devices import enough_memory
 from rvae_mri.training.step import Step, Task
 
 STEPS_BETWEEN_SYNCS = 50
@@ -33,10 +35,10 @@ class History:
         return History([self.steps[s[-1]] for s in spans], [float(losses[s].mean()) for s in spans])
 
 
-@reusing_memory()
+@enough_memory("Lower training.batch_size or network.width, as in --set training.batch_size=8.")
 def fit(
     network: nn.Module,
-    task: Task,
+    task: Task[Any],
     settings: TrainingSettings,
     *,
     device: torch.device,
@@ -49,7 +51,8 @@ def fit(
 
     The steps are split into rounds. Each round starts from the weights, the optimiser and its own seed
     alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does. It ends
-    with the mean of the weights over the last `averaged` share of its steps.
+    with the mean of the weights over the last `averaged` share of its steps. Every step is taken, even if
+    the checkpoint comes from a run with other rounds.
     """
     steps = _steps(settings)
     rounds = min(rounds, steps)
@@ -61,22 +64,24 @@ def fit(
         log.info("Resuming training at step %d of %d.", len(done), steps)
     for index in range(rounds):
         start, stop = steps * index // rounds, steps * (index + 1) // rounds
-        if start < len(done):
+        if stop <= len(done):
             continue
         network.eval()
         task.begin_round(index)
         network.train()
         seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
         step.generator.manual_seed(int(seed))
-        average = WeightAverage(network)
-        for at in range(start, stop):
+        average = None
+        for at in range(max(start, len(done)), stop):
             losses[at] = step(learning_rate(settings, at))
             if stop - at <= averaged * (stop - start) and (stop - at) % STEPS_BETWEEN_SAMPLES == 1:
-                average.add()
+                average = average or AveragedModel(network, multi_avg_fn=_running_mean, use_buffers=True)
+                average.update_parameters(network)
             if device.type == "cpu" or at % STEPS_BETWEEN_SYNCS == 0 or at + 1 == stop:
                 _require_finite(losses[: at + 1])
                 progress("Training", at + 1, steps)
-        average.apply()
+        if average:
+            network.load_state_dict(average.module.state_dict())
         distributed.average(buffer for buffer in network.buffers() if buffer.is_floating_point())
         if checkpoint and stop < steps and distributed.rank() == 0:
             checkpoint.save(network, step.optimiser, losses[:stop])
@@ -90,6 +95,12 @@ def learning_rate(settings: TrainingSettings, at: int) -> float:
     rising = (at + 1) / max(settings.warmup_steps, 1)
     falling = (1 - at / _steps(settings)) / settings.decay_fraction if settings.decay_fraction else 1
     return settings.learning_rate * min(1, rising, falling)
+
+
+def _running_mean(means: Sequence[Tensor], latest: Sequence[Tensor], count: Tensor | int) -> None:
+    """torch's own fails on the integer counters of batch normalisation."""
+    if means[0].is_floating_point():
+        torch._foreach_lerp_(list(means), list(latest), 1 / (int(count) + 1))
 
 
 def _steps(settings: TrainingSettings) -> int:

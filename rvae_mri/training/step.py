@@ -1,8 +1,10 @@
 """One optimiser step: bf16, channels-last, fused AdamW, and on a GPU a CUDA graph with no host sync."""
 
+import operator
 import warnings
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Generator, Tensor, nn
@@ -12,22 +14,23 @@ from rvae_mri.model.precision import autocast
 from rvae_mri.training import distributed
 
 Batch = tuple[Tensor, ...]
+B = TypeVar("B", bound=Batch)
 EAGER_CALLS = 3
 
 
-class Task(Protocol):
+class Task(Protocol[B]):
     """What to learn. `draw` and `loss` are replayed from a CUDA graph: fixed shapes, and no host sync."""
 
     def begin_round(self, index: int) -> None:
         """Refresh, in place, the tensors that `draw` reads. May depend on the weights but on no history."""
 
-    def draw(self, generator: Generator) -> Batch: ...
+    def draw(self, generator: Generator) -> B: ...
 
-    def loss(self, batch: Batch, generator: Generator) -> Tensor: ...
+    def loss(self, batch: B, generator: Generator) -> Tensor: ...
 
 
 class Step:
-    def __init__(self, network: nn.Module, task: Task, settings: TrainingSettings, device: torch.device):
+    def __init__(self, network: nn.Module, task: Task[Any], settings: TrainingSettings, device: torch.device):
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.generator = Generator(device)
         self._task, self._settings, self._device = task, settings, device
@@ -44,21 +47,20 @@ class Step:
             capturable=device.type == "cuda",
         )
         # Two graphs, so that the ranks can exchange gradients between them.
-        self._phases: list[Callable[[], None]] = [self._differentiate, self._update]
-        if device.type == "cuda":
-            self._phases = [_Captured(phase, self.generator) for phase in self._phases]
+        self._graphs = [_Graph(self.generator) for _ in range(2)] if device.type == "cuda" else []
 
     def __call__(self, learning_rate: float) -> Tensor:
         """Take a step. The loss stays on the device, in a tensor that the next step overwrites."""
-        differentiate, update = self._phases
+        first, second = self._graphs or (operator.call, operator.call)
         self._rate.fill_(learning_rate)
-        differentiate()
+        if not (self._graphs and self._graphs[0].is_captured):
+            self.optimiser.zero_grad()  # ahead of capture, which can then hand their memory back
+        first(self._differentiate)
         distributed.average([self._loss, *(p.grad for p in self._parameters if p.grad is not None)])
-        update()
+        second(self._update)
         return self._loss
 
     def _differentiate(self) -> None:
-        self.optimiser.zero_grad()
         batch = self._task.draw(self.generator)
         with autocast(self._device, self._settings.precision):
             loss = self._loss_of(batch, self.generator)
@@ -71,31 +73,52 @@ class Step:
         self.optimiser.step()
 
 
-class _Captured:
-    """Runs a function as it is for a few calls, which capture requires, then replays it from a CUDA graph."""
+class _Graph:
+    """Runs a function as it is for a few calls, which capture requires, then replays it from a CUDA graph.
 
-    def __init__(self, function: Callable[[], None], generator: Generator):
-        self._function, self._generator = function, generator
+    It does not keep the function, or a finished `Step` would be a cycle that holds on to the card's memory.
+    """
+
+    def __init__(self, generator: Generator):
+        self._generator = generator
         self._stream = torch.cuda.Stream(generator.device)
         self._graph = torch.cuda.CUDAGraph()
         self._calls = 0
 
-    def __call__(self) -> None:
+    @property
+    def is_captured(self) -> bool:
+        return self._calls > EAGER_CALLS
+
+    def __call__(self, function: Callable[[], None]) -> None:
         self._calls += 1
         with torch.cuda.device(self._generator.device):
-            if self._calls <= EAGER_CALLS:
-                self._warm_up()
+            if not self.is_captured:
+                self._warm_up(function)
                 return
             if self._calls == EAGER_CALLS + 1:
-                self._graph.register_generator_state(self._generator)
-                with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                    self._function()
+                self._capture(function)
             self._graph.replay()
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, function: Callable[[], None]) -> None:
         self._stream.wait_stream(torch.cuda.current_stream())
-        tuning = torch.backends.cudnn.flags(enabled=True, benchmark=True)
-        with torch.cuda.stream(self._stream), tuning, warnings.catch_warnings():
+        with torch.cuda.stream(self._stream), _tuned_convolutions(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*running without CUDA graph capture")
-            self._function()
+            function()
         torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _capture(self, function: Callable[[], None]) -> None:
+        if torch.__version__ < "2.14.1":  # later, a generator registers itself, and this call warns
+            self._graph.register_generator_state(self._generator)
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+            function()
+
+
+@contextmanager
+def _tuned_convolutions() -> Iterator[None]:
+    """`cudnn.flags` would also reset every flag that it is not given."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or not torch.backends.cudnn.deterministic
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

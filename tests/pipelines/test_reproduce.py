@@ -68,6 +68,11 @@ def test_student_t_compares_four_models_on_five_tables(data):
         assert sum(0 <= float(row["p_against_best"] or -1) <= 1 for row in csv.DictReader(file)) == 15
 
 
+def test_smtp_is_two_models_on_one_table(data):
+    rows = reproduce(data, "smtp", "--quick", "--seeds", "2")
+    assert models(rows, "test_log_likelihood") == {"gaussian": 2, "student_t": 2}
+
+
 def test_the_brain_control_has_the_kl_weight_of_the_literal_loss(tmp_path, monkeypatch):
     train = brain.train
     monkeypatch.setattr(brain, "PAPER_SUBJECTS", 2)

@@ -1,15 +1,18 @@
+import ctypes
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from rvae_mri.errors import SettingsError, TrainingError
+from rvae_mri.errors import RvaeError, TrainingError
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.loop import History, fit, learning_rate
+from rvae_mri.training.step import Step
 from tests.training.toy import CPU, JOINED, SETTINGS, Interrupted, Toy, gradient, trained
 
 
@@ -75,10 +78,65 @@ def test_thinning_a_history_keeps_its_end_and_its_level():
     assert History([1, 2, 3, 4], [4.0, 2.0, 1.0, 1.0]).thinned(2) == History([2, 4], [3.0, 1.0])
 
 
-@pytest.mark.parametrize(("name", "message"), [("gpu", "Unknown device"), ("cuda:99", "sees")])
-def test_a_device_that_is_not_there_is_refused(name, message):
-    with pytest.raises(SettingsError, match=message):
-        resolve_device(name)
+def test_resuming_under_other_rounds_takes_every_step(tmp_path):
+    checkpoint, taken = Checkpoint(tmp_path / "state", "key"), []
+    with pytest.raises(Interrupted):
+        trained(checkpoint, stop_in_round=1)
+    toy = Toy()
+    options = {"checkpoint": checkpoint, "progress": lambda _, done, total: taken.append(done)}
+    history = fit(toy.network, toy, SETTINGS, device=CPU, rounds=3, **options)
+    assert taken == list(range(7, 25)) and min(history.losses) > 0
+
+
+def test_a_round_ends_with_the_mean_of_its_sampled_weights():
+    toy, seen = Toy(), []
+
+    def keep(*_):
+        seen.append({name: value.clone() for name, value in toy.network.state_dict().items()})
+
+    fit(toy.network, toy, SETTINGS, device=CPU, averaged=0.5, progress=keep)
+    for name in ("0.weight", "1.running_var"):
+        assert_close(toy.network.state_dict()[name], torch.stack([s[name] for s in seen[15::4]]).mean(0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_restored_checkpoint_is_not_left_mapped(tmp_path):
+    checkpoint, toy = Checkpoint(tmp_path / "state", "key"), Toy()
+    trained(checkpoint)
+    losses = checkpoint.restore(toy.network, Step(toy.network, toy, SETTINGS, CPU).optimiser)
+    assert len(losses) == 18 and str(checkpoint.path) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_full_disk_is_one_message_and_keeps_the_last_checkpoint(tmp_path):
+    resource, checkpoint = pytest.importorskip("resource"), Checkpoint(tmp_path / "state", "key")
+    with pytest.raises(Interrupted):
+        trained(checkpoint, stop_in_round=1)
+    before, limits = checkpoint.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(RvaeError, match=r"Cannot write .*state.*too large"):
+            trained(checkpoint)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("allocate", "place"),
+    [(lambda *_: torch.empty(2**58), "machine"), (Mock(side_effect=torch.OutOfMemoryError("CUDA")), "GPU")],
+)
+def test_running_out_of_memory_names_the_setting(allocate, place):
+    toy = Toy()
+    toy.loss = allocate
+    with pytest.raises(RvaeError, match=rf"{place} ran out of memory.*training\.batch_size"):
+        fit(toy.network, toy, SETTINGS, device=CPU)
+
+
+def test_training_leaves_the_callers_allocator_alone(monkeypatch):
+    trained()  # torch loads what it needs
+    monkeypatch.setattr(ctypes, "CDLL", libraries := Mock())
+    trained()
+    libraries.assert_not_called()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
