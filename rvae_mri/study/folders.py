@@ -31,7 +31,7 @@ def places(contents: dict[Key, list[str]]) -> dict[Key, Place]:
     named = {
         parts
         for parts in {*contents, *nested}
-        if parts and _is_named_for_contents(parts[-1], contents.get(parts, []), nested[parts])
+        if parts and _is_named_for_contents(parts, contents.get(parts, []), nested[parts])
     }
     return {parts: _place(parts, named) for parts in contents}
 
@@ -42,8 +42,9 @@ def place_by_name(parts: Key) -> Place:
     return _place(parts, {parts[:depth] for depth in depths})
 
 
-def _is_named_for_contents(folder: str, direct: list[str], nested: list[str]) -> bool:
+def _is_named_for_contents(parts: Key, direct: list[str], nested: list[str]) -> bool:
     """True of `FLAIR` and `MR_T2.70616`, and not of a subject or a group whose name has such a word."""
+    folder = parts[-1]
     role, own = names.role(folder), names.contrast_in(folder)
     if role is None:
         return False
@@ -51,6 +52,9 @@ def _is_named_for_contents(folder: str, direct: list[str], nested: list[str]) ->
     def contrasts(images: list[str]) -> set[str | None]:
         return {names.role(names.without(name, folder)) for name in images} & CONTRASTS.keys()
 
+    visit = "_".join(parts[-2:])  # as in P1/T1/P1_T1_FLAIR, where T1 is the first time point
+    if len(contrasts([names.without(name, visit) for name in direct if name.startswith(visit)])) > 1:
+        return False
     if not names.is_vocabulary(folder):
         if contrasts([name for name in direct if names.without(name, folder) != name]):
             return False

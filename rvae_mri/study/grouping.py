@@ -129,7 +129,7 @@ def _split_name(name: str, key: Key, ids: set[str]) -> tuple[Key, str, str]:
         return _ending_in(key, tuple(filter(None, bids.groups()))), name, ""
     if guid := _FITBIR_GUID.match(name):
         return _ending_in(key, (guid[0],)), name[guid.end() :], ""
-    for folder in reversed(key):
+    for folder in ("_".join(key[-2:]), *reversed(key)) if key else ():
         if (rest := names.without(name, folder)) != name and names.role(rest):
             first = _WORD_END.split(rest, maxsplit=1)[0]
             if first.lower() == "post" and name[: len(folder) + 1 + len(first)] in ids:

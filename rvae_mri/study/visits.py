@@ -45,7 +45,7 @@ def find_visits(keys: Collection[Key]) -> tuple[dict[Key, tuple[str, str]], list
         if stems[stem] > MOST_VISITS or _GROUP.fullmatch(stem):
             continue
         after_an_id, worded, is_folder = stem[-1].isdigit(), not label.isdigit(), separator == "/"
-        if (after_an_id and (worded or is_folder)) or (worded and labels[label] > 1):
+        if after_an_id and (worded or is_folder):
             visits[key] = stem.replace("/", "_"), label
         elif stems[stem] > 1 and (after_an_id or is_folder or labels[label] > 1):
             doubtful.append(key)

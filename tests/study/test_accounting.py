@@ -104,6 +104,15 @@ def test_numbered_visits_are_one_person(layout, pattern):
     assert "4 scans of 2 people." in study.notes
 
 
+def test_time_points_called_t1_and_t2_are_no_contrasts(layout):
+    study = load_study(layout(*(f"P1/{at}/P1_{at}_{{FLAIR,T1,T2,MASK}}.nii" for at in ("T1", "T2"))))
+    assert [(subject.id, subject.person) for subject in study] == [("P1_T1", "P1"), ("P1_T2", "P1")]
+    for subject in study:
+        assert list(taken(subject).values()) == [
+            f"{subject.id}_{end}" for end in ("FLAIR", "T1", "T2", "MASK")
+        ]
+
+
 def test_a_visit_called_post_keeps_its_t1(layout):
     study = load_study(layout("p01/p01_{pre,post}_{flair,t1}.nii"))
     assert {one.id: (one.person, list(one.images)) for one in study} == {
@@ -115,6 +124,7 @@ def test_a_visit_called_post_keeps_its_t1(layout):
     ("pattern", "noted"),
     [
         ("{ann,bob}/{01,02}", True),
+        ("{HC,MS}/{M01,M02}", True),
         ("p{1,2}_{01,02}", True),
         ("site{1,2}/{01,02}", False),
         ("p_{1,2,3,4}", False),
