@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from rvae_mri.errors import SettingsError
 from rvae_mri.files import sweep
 from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.outputs.records import is_newer
 from rvae_mri.progress import log
 from rvae_mri.study import Study
 from rvae_mri.study.walk import MARKER
@@ -77,6 +78,8 @@ def exclusive(folder: Path, job: str) -> Iterator[None]:
 
 
 def claim_results(folder: ResultFolder, study: Study | None = None) -> None:
+    if is_newer(folder.run_file):
+        raise SettingsError(f"{folder.root} was written by a newer version of rvae-mri. Upgrade rvae-mri.")
     claim(folder.root, "results", folder.names(), study, recognised=folder.find_run() is not None)
 
 

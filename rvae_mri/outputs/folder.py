@@ -16,8 +16,7 @@ from filelock import BaseFileLock, FileLock
 from rvae_mri.errors import RvaeError
 from rvae_mri.files import atomic, file_digest, set_aside
 from rvae_mri.outputs.records import Record, RunRecord, SubjectRecord, read_record, results_key
-
-METRICS_FORMAT = 1
+from rvae_mri.scoring.record import FORMAT_VERSION as METRICS_FORMAT
 
 
 @dataclass(frozen=True)

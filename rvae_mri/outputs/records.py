@@ -10,6 +10,8 @@ from rvae_mri.files import digest, file_digest
 from rvae_mri.inference.lesions import Lesion
 from rvae_mri.model_card import ModelCard
 
+FORMAT_VERSION = 2
+
 
 class Stamp(NamedTuple):
     """How a file was when it was written."""
@@ -45,7 +47,7 @@ class Record(BaseModel):
         return self.model_copy(update=fields)
 
     def text(self) -> str:
-        return json.dumps(self.model_dump() | {"format_version": 2}, indent=1)
+        return json.dumps(self.model_dump() | {"format_version": FORMAT_VERSION}, indent=1)
 
 
 class RunRecord(Record):
@@ -136,6 +138,13 @@ def read_record(path: Path, kind: type[R]) -> R | None:
         return kind.model_validate(json.loads(path.read_bytes()))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+
+
+def is_newer(path: Path) -> bool:
+    try:
+        return json.loads(path.read_bytes())["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def request_key(card: ModelCard) -> str:

@@ -1,4 +1,5 @@
 import functools
+import multiprocessing
 import shutil
 
 import pytest
@@ -43,6 +44,13 @@ def done(finished, study, out):
     shutil.copytree(finished / "out", out)
     cli("detect", study, out, "--model", out / "model")
     return out
+
+
+@pytest.fixture(scope="module")
+def processes():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rvae_mri.workflows.run", "rvae_mri.detector", "torch._dynamo"])
+    return context
 
 
 @pytest.fixture

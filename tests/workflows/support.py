@@ -1,7 +1,12 @@
 """What the end-to-end tests share: a tiny recipe, the command line in this process, and ways to compare."""
 
 import csv
+import errno
+import itertools
+import os
 import shutil
+import signal
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -39,6 +44,51 @@ def plain_copy(cohort, folder, names="abc", start=0):
     return folder
 
 
+def write_list(manifest, study, **columns):
+    """A manifest of a plain copy, with absolute paths."""
+    kinds, names = ("flair", "t1", "t2", "lesion_mask"), sorted(path.name for path in study.glob("?"))
+    columns |= {"subject": names} | {kind: [study / name / f"{kind}.nii" for name in names] for kind in kinds}
+    with manifest.open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return manifest
+
+
+def fill_disk(patch, writes):
+    """Let that many more files be written. The others are left empty."""
+    count, original = itertools.count(), Path.open
+
+    def opened(self, mode="r", *arguments, **options):
+        file = original(self, mode, *arguments, **options)
+        if "w" in mode and next(count) >= writes:
+            file.close()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return file
+
+    patch(Path, "open", opened)
+
+
+def run_with_fault(words, fault, count):
+    """For a process of its own: the disk is full after `count` files, or it dies at that change of a name."""
+    changes = itertools.count(1)
+
+    def fatal(original):
+        def change(self, *arguments, **options):
+            if self.exists() and next(changes) >= count:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return original(self, *arguments, **options)
+
+        return change
+
+    if fault == "full":
+        fill_disk(setattr, count)
+    for name in ("replace", "rename", "unlink") if fault == "kill" else ():
+        setattr(Path, name, fatal(getattr(Path, name)))
+    result = CliRunner().invoke(app, [str(word) for word in words])
+    crashed = "Traceback" in result.output or not isinstance(result.exception, SystemExit | None)
+    sys.stderr.write(result.output)
+    sys.exit(3 if crashed else result.exit_code)
+
+
 def bids_copy(cohort, folder, visits=("sub-01_ses-1", "sub-01_ses-2", "sub-02_ses-1")):
     for visit, subject in zip(visits, load_study(cohort), strict=False):
         place = Path(*visit.split("_"), "anat")
@@ -54,9 +104,9 @@ def bids_copy(cohort, folder, visits=("sub-01_ses-1", "sub-01_ses-2", "sub-02_se
 BIDS_SUFFIXES = {"flair": "FLAIR", "t1": "T1w", "t2": "T2w"}
 
 
-def contents(folder, pattern="**/*"):
+def contents(folder, pattern="**/*", empty=False):
     files = [path for path in sorted(folder.glob(pattern)) if path.is_file() and path.suffix != ".lock"]
-    assert files
+    assert files or empty
     return {str(path.relative_to(folder)): file_digest(path) for path in files}
 
 

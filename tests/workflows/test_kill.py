@@ -1,6 +1,5 @@
 """Whole processes: killed at the worst moments, and started by torchrun."""
 
-import multiprocessing
 import os
 import shutil
 import signal
@@ -26,13 +25,6 @@ def run_until(words, pattern, occurrence):
 
     Path.replace = fatal
     cli(*words)
-
-
-@pytest.fixture(scope="module")
-def processes():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rvae_mri.workflows.run", "rvae_mri.detector", "torch._dynamo"])
-    return context
 
 
 @pytest.mark.parametrize(
