@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from gzip import BadGzipFile
 from pathlib import Path
+from typing import Any
 
 from isal import igzip, isal_zlib
 
 from rvae_mri.progress import log
+
+_NOT_WHOLE: tuple[Any, ...] = (FileNotFoundError, EOFError, BadGzipFile, isal_zlib.error)
 
 
 @contextmanager
@@ -60,7 +63,7 @@ def is_whole_gzip(path: Path) -> bool:
     try:
         with igzip.open(path) as file:
             return sum(map(len, iter(lambda: file.read(1 << 20), b""))) > 0
-    except (FileNotFoundError, EOFError, BadGzipFile, isal_zlib.error):
+    except _NOT_WHOLE:
         return False
 
 

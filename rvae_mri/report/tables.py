@@ -1,16 +1,44 @@
 """`subjects.csv` and `lesions.csv`."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from rvae_mri.files import atomic
-from rvae_mri.outputs.folder import SubjectRecord
+from rvae_mri.inference.lesions import Lesion
 from rvae_mri.study.cells import safe_cell
 
 SUBJECT_COLUMNS = ("subject", "status", "message", "lesion_volume_ml", "lesion_count", "flags", "notes")
 LESION_COLUMNS = ("subject", "lesion", "volume_ml", "x_mm", "y_mm", "z_mm", "side", "peak_score", "region")
+
+
+class Result(Protocol):
+    """What the tables need to know of a subject."""
+
+    @property
+    def subject(self) -> str: ...
+    @property
+    def status(self) -> str: ...
+    @property
+    def message(self) -> str: ...
+    @property
+    def threshold(self) -> float | None: ...
+    @property
+    def trained_on(self) -> bool | None: ...
+    @property
+    def flags(self) -> Sequence[str]: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    @property
+    def columns(self) -> dict[str, str]: ...
+    @property
+    def measures(self) -> dict[str, float]: ...
+    @property
+    def lesions(self) -> Sequence[Lesion]: ...
+    @property
+    def lesion_volume_ml(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -19,7 +47,7 @@ class Table:
     rows: list[dict[str, Any]]
 
 
-def subject_table(records: list[SubjectRecord], metrics: dict[str, Any] | None) -> Table:
+def subject_table(records: Sequence[Result], metrics: dict[str, Any] | None) -> Table:
     """Our columns, then the manifest's. One of theirs that has a name of ours gets `manifest_` in front."""
     rows = [subject_row(record, metrics) for record in records]
     ours = dict.fromkeys([*SUBJECT_COLUMNS, *(name for row in rows for name in row)])
@@ -32,7 +60,7 @@ def subject_table(records: list[SubjectRecord], metrics: dict[str, Any] | None) 
     return Table((*ours, *theirs.values()), rows)
 
 
-def subject_row(record: SubjectRecord, metrics: dict[str, Any] | None) -> dict[str, Any]:
+def subject_row(record: Result, metrics: dict[str, Any] | None) -> dict[str, Any]:
     """A failed subject has no volume and no count, so that it is never read as free of lesions."""
     row: dict[str, Any] = {
         "subject": record.subject,
@@ -51,7 +79,7 @@ def subject_row(record: SubjectRecord, metrics: dict[str, Any] | None) -> dict[s
     return row
 
 
-def lesion_table(records: list[SubjectRecord]) -> Table:
+def lesion_table(records: Sequence[Result]) -> Table:
     cells = (
         (
             record.subject,
