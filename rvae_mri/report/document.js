@@ -3,7 +3,8 @@ const seen = new Set();
 
 function follow() {
   const subject = data.subjects.find((subject) => addressOf(subject) === location.hash.replaceAll("%27", "'"));
-  if (subject === current) return;
+  if ((subject ?? null) === current) return;
+  if (!subject) showReviews(); // no sooner, since laying out a long table would slow every key
   if (subject) {
     seen.add(subject);
     $("#place").textContent = `${listed.indexOf(subject) + 1} of ${listed.length}`;
@@ -39,7 +40,6 @@ function showProgress() {
 
 function decide(change) {
   amend(current.id, change);
-  showReviewCell(current);
   showProgress();
 }
 

@@ -70,10 +70,9 @@ def surroundings(brain: Array, spacing_mm: Array) -> tuple[Box, Array]:
     if not coarse.any():
         return box, brain.astype(np.float32)
     distances_mm = ndimage.distance_transform_edt(~coarse, spacing_mm * steps).astype(np.float32)
-    size = tuple((coarse.shape * steps)[:0:-1].tolist())
-    fine = np.stack(
-        [Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in distances_mm]
-    )
+    _, height, width = (np.array(coarse.shape) * steps).tolist()
+    planes = (Image.fromarray(plane) for plane in distances_mm)
+    fine = np.array([plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
     near, far = MARGIN_MM
     faded = ((far - fine[:, : brain.shape[1], : brain.shape[2]]) / (far - near)).clip(0, 1)
     visible = faded[np.arange(len(brain)) // steps[0]]

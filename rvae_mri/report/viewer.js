@@ -18,6 +18,7 @@ async function showPictures(subject) {
   if (subject !== current) return;
   if (loaded) {
     showStack(loaded, subject.sided);
+    if (!subject.files.lesion_layers) showAbsence("The lesions have not been drawn. Run rvae-mri detect again.");
     if (loaded.unread.length) showAbsence(`Outlines are left out: ${loaded.unread.join(", ")} cannot be read.`);
   } else if (preview) {
     showStill(subject);
@@ -31,7 +32,7 @@ function showStill(subject) {
   still.onload = still.onerror = ({ type }) => {
     if (subject !== current) return;
     still.hidden = type === "error";
-    const remark = "Only these slices were drawn, with the automatic mask. Run rvae-mri detect again to scroll through all.";
+    const remark = "Red is the automatic mask, and cyan any true one. Run rvae-mri detect again to scroll through all slices.";
     showAbsence(still.hidden ? notFound(path) : remark);
   };
   still.src = urlOf(path);

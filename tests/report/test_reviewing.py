@@ -86,6 +86,7 @@ def test_from_opening_to_a_saved_file(page, rows, tmp_path):
     expect(page.locator("#name")).to_have_text("s10")
     press(page, "r", "u", "a", "n")
     expect(page.locator("#viewer")).to_be_hidden()
+    expect(page.locator("#subjects td.review").nth(2)).to_have_text("accepted")
     assert saved(page, tmp_path) == {
         ODD: Review("reject", '@nurse: "a, r"\nx', {"rater": ""}),
         "s10": Review("accept", "", {"rater": ""}),
@@ -193,6 +194,13 @@ def test_without_the_subjects_folder_it_says_so_and_still_saves(page, rows, tmp_
     expect(page.locator("#absent")).to_contain_text("Keep the subjects folder beside this report")
     press(page, "ArrowUp", "o", "z", "a")
     assert saved(page, tmp_path) == {ODD: Review("accept")}
+
+
+def test_a_scan_whose_lesions_cannot_be_read_does_not_pass_for_healthy(page, rows, tmp_path):
+    (tmp_path / rows[2].files.lesion_layers).write_text("")
+    page.goto(report(tmp_path, rows).as_uri())
+    press(page, "n")
+    expect(page.locator("#absent")).to_contain_text("Outlines are left out")
 
 
 def test_a_subject_with_only_a_still_picture_shows_it(page, tmp_path):
