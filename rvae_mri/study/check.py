@@ -20,10 +20,11 @@ class SubjectCheck:
 
 
 def check_study(study: Study) -> list[SubjectCheck]:
-    return [_check(subject, study.contrasts[0]) for subject in study]
+    return [_check(subject) for subject in study]
 
 
-def _check(subject: Subject, reference: str) -> SubjectCheck:
+def _check(subject: Subject) -> SubjectCheck:
+    reference = next(iter(subject.images), "")
     problems, notes = list(subject.problems), list(subject.notes)
     sources: dict[str, Source | None] = {**subject.images, "brain mask": subject.brain_mask}
     grids = {}

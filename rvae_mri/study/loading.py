@@ -18,7 +18,8 @@ from rvae_mri.study.masks import is_brain_mask
 from rvae_mri.study.source import IMAGE_SUFFIX, Source
 from rvae_mri.study.subjects import Found, Study, Subject, require_subjects
 
-_STRUCTURAL = ("flair", "t1", "t2")
+LEAST_SHARE = 0.2
+"""Of the subjects, for a contrast to be used unasked. A rarer one has too few scans to be learnt from."""
 
 
 def load_study(
@@ -27,7 +28,8 @@ def load_study(
     """Find the study in a folder, one subject's folder, one scan or a CSV manifest.
 
     With no `contrasts`, the cohort's own are used. They are chosen before `subjects` narrows the study down,
-    so that every part of a cohort gets the same. `masks` is a pattern for the names of the lesion masks,
+    so that every part of a cohort gets the same. Each subject has those of them that it can.
+    `masks` is a pattern for the names of the lesion masks,
     such as `*_mask1`. A subject that cannot be analysed stays, with `problems`.
     """
     with stage("discovery"):
@@ -97,16 +99,23 @@ def _known(contrasts: Sequence[str]) -> tuple[str, ...]:
 
 def _asked_for(chosen: tuple[str, ...], found: list[Found]) -> tuple[tuple[str, ...], str]:
     counts = _counts(found)
-    if absent := [name for name in chosen if name not in counts]:
+    if not counts.keys() & chosen:
         raise StudyError(
-            f"The contrasts {', '.join(chosen)} are needed, but no subject has {' or '.join(absent)}. "
-            f"The study has {', '.join(counts)}."
+            f"One of the contrasts {', '.join(chosen)} is needed, but no subject has {' or '.join(chosen)}. "
+            f"The study has {', '.join(counts)}: use a model trained on that, or other --contrasts."
         )
-    return chosen, f"Contrasts: {', '.join(chosen)}."
+    return chosen, f"Contrasts: {_with_counts(chosen, found)}."
+
+
+def _with_counts(contrasts: Sequence[str], found: list[Found]) -> str:
+    counts, size = _counts(found), sum(bool(item.contrasts) for item in found)
+    return ", ".join(
+        name if counts.get(name) == size else f"{name} ({counts.get(name, 0)} of {size} subjects)"
+        for name in contrasts
+    )
 
 
 def _cohorts_own(discovery: Discovery) -> tuple[tuple[str, ...], str]:
-    """Those that most subjects have. Exactly half is enough for FLAIR, T1 and T2."""
     counts = _counts(discovery.found)
     if discovery.has_perfusion and "flair" not in counts:
         raise StudyError(
@@ -115,11 +124,11 @@ def _cohorts_own(discovery: Discovery) -> tuple[tuple[str, ...], str]:
             f"look for. To use its other scans anyway, pass --contrasts {','.join(counts)}."
         )
     size = sum(bool(item.contrasts) for item in discovery.found)
-    common = [name for name, count in counts.items() if 2 * count + (name in _STRUCTURAL) > size]
-    chosen = tuple(common or [max(counts, key=counts.__getitem__)])
-    rare = [f"{name} ({count} of {size} subjects)" for name, count in counts.items() if name not in chosen]
-    why = f"Contrasts: {', '.join(chosen)}, as found in the cohort."
-    return chosen, why + (f" Too rare to use unless asked for: {', '.join(rare)}." if rare else "")
+    least = min(LEAST_SHARE * size, max(counts.values()))
+    chosen = tuple(name for name, count in counts.items() if count >= least)
+    rare = _with_counts([name for name in counts if name not in chosen], discovery.found)
+    why = f"Contrasts: {_with_counts(chosen, discovery.found)}, as found in the cohort."
+    return chosen, why + (f" Too rare to use unless asked for: {rare}." if rare else "")
 
 
 def _selected(found: list[Found], subjects: Sequence[str]) -> list[Found]:
@@ -135,11 +144,10 @@ def _as_list(names: Sequence[str]) -> Sequence[str]:
 def _narrowed(item: Found, contrasts: tuple[str, ...]) -> Found:
     subject = item.subject
     problems = [item.unclear[name] for name in contrasts if name in item.unclear]
-    missing = [name for name in contrasts if name not in item.contrasts]
-    if missing and not subject.problems:
+    if not (item.contrasts.intersection(contrasts) or subject.problems):
         has = ", ".join(name for name in CONTRASTS if name in item.contrasts) or "none"
         problems.append(
-            f"No {' or '.join(missing)} scan (found: {has}). "
+            f"No {' or '.join(contrasts)} scan (found: {has}). "
             "Add it, name it in a manifest, or choose other --contrasts."
         )
     images = {name: subject.images[name] for name in contrasts if name in subject.images}

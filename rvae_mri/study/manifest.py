@@ -62,7 +62,8 @@ def write_manifest(study: Study, path: Path) -> None:
     extra = list(dict.fromkeys(name for subject in study for name in subject.columns))
     rows = [["subject", *study.contrasts, *_MASKS, *_DETAILS, *extra]]
     for subject in study:
-        scans = [_cell(subject.images.get(name), folder) or _TO_FILL_IN for name in study.contrasts]
+        lacking = _TO_FILL_IN if subject.problems else ""
+        scans = [_cell(subject.images.get(name), folder) or lacking for name in study.contrasts]
         masks = [_cell(subject.lesion_mask, folder), _cell(subject.brain_mask, folder)]
         details = [subject.person, subject.session, subject.site]
         carried = [subject.columns.get(name, "") for name in extra]
@@ -147,7 +148,7 @@ def _subject(row: _Row, columns: list[str], folder: Path) -> Found:
     cells |= {name: cell for name, cell in zip(columns, row.cells, strict=False) if name}
     given = cells.pop("subject")
     unclear = {
-        name: f"The manifest has {_TO_FILL_IN} for {name}. Name the scan, or delete the row."
+        name: f"The manifest has {_TO_FILL_IN} for {name}. Name the scan, or empty the cell."
         for name in CONTRASTS
         if cells.get(name) == _TO_FILL_IN
     }

@@ -40,7 +40,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Study(Sequence[Subject]):
-    """Subjects by position or by id. The first of `contrasts` is the reference, on whose grid maps lie."""
+    """Subjects by position or by id. Each has some of `contrasts`, and its maps lie on its first's grid."""
 
     root: Path
     contrasts: tuple[str, ...]

@@ -156,32 +156,40 @@ def test_clutter_and_our_own_output_are_skipped(layout):
 
 
 def test_all_problems_are_listed_at_once(layout):
-    root = layout("{a,b}/{flair,t1,t2}.nii", "c/t1.nii")
+    root = layout("{a,b}/{flair,t1,t2}.nii", "c/{t1,ax_flair,sag_flair}.nii")
     (root / "c/t2.nii").symlink_to("../.git/annex/absent")
     problems = check_study(load_study(root))[2].problems
-    causes = ("No flair scan", "empty file", "not fetched")
+    causes = ("could be the flair", "empty file", "not fetched")
     assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
 
 
 @pytest.mark.parametrize(
     ("patterns", "contrasts", "failed"),
     [
-        (["{a,b}/{flair,t1}.nii", "a/swi.nii"], "flair t1", ""),
-        (["{a,b,c}/{flair,t1}.nii", "a/t2.nii"], "flair t1", ""),
-        (["{a,b}/{t1,t2}.nii", "a/flair.nii"], "flair t1 t2", "b"),
+        (["{a,b}/{flair,t1}.nii", "a/swi.nii"], "flair t1 swi", ""),
+        (["{a,b,c,d,e}/flair.nii", "a/t2.nii"], "flair t2", ""),
+        (["{a,b,c,d,e}/flair.nii", "f/t2.nii"], "flair", "f"),
+        (["{a,b}/{t1,t2}.nii", "a/flair.nii"], "flair t1 t2", ""),
         (["a/flair.nii", "b/{t1ce,seg}.nii"], "flair", "b"),
-        (["a/flair.nii", "b/t1.nii", "c/t2.nii"], "flair", "bc"),
+        (["a/flair.nii", "b/t1.nii", "c/t2.nii"], "flair t1 t2", ""),
     ],
 )
 def test_default_contrasts(layout, patterns, contrasts, failed):
     study = load_study(layout(*patterns))
-    assert " ".join(study.contrasts) == contrasts and ", ".join(study.contrasts) in study.notes[0]
+    assert " ".join(study.contrasts) == contrasts and all(name in study.notes[0] for name in study.contrasts)
     assert "".join(subject.id for subject in study if subject.problems) == failed
 
 
 def test_choosing_subjects_keeps_the_cohorts_contrasts(layout):
-    study = load_study(layout("{a,b,c}/flair.nii", "a/t1.nii"), subjects=["a"])
+    study = load_study(layout("{a,b,c,d,e,f}/flair.nii", "a/t1.nii"), subjects=["a"])
     assert (len(study), study.contrasts) == (1, ("flair",))
+
+
+def test_a_models_contrasts_may_be_more_than_a_study_has(layout):
+    study = load_study(layout("a/{t1,t2}.nii", "b/t2.nii", "c/dwi.nii"), contrasts=["flair", "t1", "t2"])
+    assert [list(subject.images) for subject in study] == [["t1", "t2"], ["t2"], []]
+    assert [bool(subject.problems) for subject in study] == [False, False, True]
+    assert "flair (0 of 3 subjects)" in study.notes[0]
 
 
 def test_contrasts_come_in_the_tables_order(layout):

@@ -52,7 +52,7 @@ def test_magnets_takes_the_mni_family_whole_and_says_so(layout):
 
 def test_a_gap_in_a_family_is_not_filled_from_another_space(layout):
     root = layout("{a,b,c}/{T1,T2,FLAIR,T1mni,FLAIRmni}.nii", "{a,b}/T2mni.nii")
-    assert "No t2 scan" in load_study(root)["c"].problems[0]
+    assert files(load_study(root)["c"]) == {"flair": "FLAIRmni.nii", "t1": "T1mni.nii"}
 
 
 @pytest.mark.parametrize(
@@ -231,6 +231,7 @@ def test_dcm2niix_names(layout):
         ("glioma_1mm", 3, 3, "flair t1 t2"),
         ("ms", 3, 3, "flair t1 t2"),
         ("raw_heads", 2, 0, "flair t1 t2"),
+        ("stroke_acute", 11, 3, "dwi adc"),
         ("isles2022", 1, 1, "flair dwi adc"),
     ],
 )

@@ -120,8 +120,8 @@ def test_a_discovered_study_goes_back_in(layout, tmp_path):
     study = load_study(layout("site1/{007,=1+1}/ses-1/{pre/FLAIR,pre/T1,wmh}.nii", "site2/x/T1.nii"))
     write_manifest(study, tmp_path / "study.csv")
     again = load_study(tmp_path / "study.csv")
-    assert again.contrasts == study.contrasts and again[2].problems
-    assert list(again[:2]) == [replace(subject, notes=()) for subject in study[:2]]
+    assert again.contrasts == study.contrasts
+    assert list(again) == [replace(subject, notes=()) for subject in study]
 
 
 def test_an_undecided_contrast_is_not_dropped_on_the_way_back_in(layout, tmp_path):
