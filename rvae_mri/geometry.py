@@ -25,6 +25,12 @@ class Grid:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
+    def positions_mm(self) -> Array:
+        """float32 (3, X, Y, Z): the world position of every voxel."""
+        affine = self.affine[:3, :, None, None, None].astype(np.float32)
+        i, j, k = np.indices(self.shape, np.float32, sparse=True)
+        return (affine[:, 3] + affine[:, 0] * i + affine[:, 1] * j) + affine[:, 2] * k
+
     def same_as(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.array_equal(self.affine, other.affine)
 

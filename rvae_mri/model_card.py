@@ -141,6 +141,11 @@ def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
         "sets": [own],
         "undertrained": settings["training"]["steps"] < 300 and not training["started_from"],
     }
+    bias = "heads" if preparation["bias"] == "auto" else preparation["bias"]
+    settings = settings | {
+        "preparation": preparation | {"ragged": False, "guided": False, "bias": bias},
+        "network": settings["network"] | {"anatomy": False},
+    }
     return fields | {"format_version": 2, "settings": settings, "training": training}
 
 

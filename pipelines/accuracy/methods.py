@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from rvae_mri.recipes.roster import Roster
 from torch import Generator, Tensor, nn
 
 from rvae_mri import Detector, Settings, Study, load_settings, train
@@ -15,7 +16,6 @@ from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.vae import Output
 from rvae_mri.prepare import Prepared
 from rvae_mri.recipes.default import LesionTask
-from rvae_mri.recipes.roster import Roster
 from rvae_mri.study import read_lesion_mask
 from rvae_mri.training.devices import seeded
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from rvae_mri.recipes.heatmap import heatmap
 from torch import Tensor
 
 from pipelines.experiments import figures
@@ -22,7 +23,6 @@ from rvae_mri.errors import StudyError
 from rvae_mri.inference.prediction import Prediction
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import prepare
-from rvae_mri.recipes.heatmap import heatmap
 from rvae_mri.scoring.metrics import Curve
 from rvae_mri.simulate.outliers import add_outliers
 from rvae_mri.simulate.synthetic import write_cohort

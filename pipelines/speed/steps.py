@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from rvae_mri.recipes.roster import Roster
+from rvae_mri.recipes.task import CohortTask
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -19,8 +21,6 @@ from rvae_mri.detector.plan import derive
 from rvae_mri.memory import reusing_memory
 from rvae_mri.model.precision import autocast
 from rvae_mri.prepare import resolve_preparation
-from rvae_mri.recipes.roster import Roster
-from rvae_mri.recipes.task import CohortTask
 from rvae_mri.study import load_study
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.loop import learning_rate

@@ -3,6 +3,8 @@
 from rvae_mri.config.loading import PRESETS, fields, load_settings, override, parse_override
 from rvae_mri.config.schema import (
     PLANES,
+    DecisionSettings,
+    EvidenceSettings,
     LesionSettings,
     NetworkSettings,
     ObjectiveSettings,
@@ -15,6 +17,8 @@ from rvae_mri.config.schema import (
 __all__ = [
     "PLANES",
     "PRESETS",
+    "DecisionSettings",
+    "EvidenceSettings",
     "LesionSettings",
     "NetworkSettings",
     "ObjectiveSettings",

@@ -14,7 +14,16 @@ from rvae_mri.config.schema import Settings
 from rvae_mri.errors import SettingsError
 
 PRESETS = ("default", "cpu", "paper")
-LISTS = ("contrasts", "spacing_mm", "kinds", "radius_mm", "planes", "median_voxels")
+LISTS: tuple[str, ...] = (
+    "contrasts",
+    "spacing_mm",
+    "kinds",
+    "radius_mm",
+    "planes",
+    "median_voxels",
+    "warp_mm",
+)
+LISTS += ("core_z", "core_ml", "edge_share", "head_gain", "head_logit")
 """Settings that may also be given as `a,b,c`."""
 
 

@@ -36,17 +36,26 @@ class PreparationSettings(Section):
     spacing_mm: Auto | tuple[Positive, Positive, Positive] = Field(
         "auto", description="Working voxel size (left-right, back-front, down-up)."
     )
+    ragged: bool = Field(True, description="Let a subject lack contrasts, and keep its own coarser voxels.")
     field_of_view: Literal["brain"] | Count = Field(
         "brain", description="In-plane size of the working grid in voxels, or the brain's own extent."
     )
     slices: Literal["all"] | Count = Field("all", description="Central axial slices to analyse.")
     normalisation: Literal["tissue", "p95"] = Field(
-        "tissue", description="Divide each contrast by its healthy-tissue level or its 95th percentile."
+        "tissue", description="Divide each contrast by its median in the brain, or its 95th percentile."
+    )
+    bias: Literal["auto", "all", "heads", "none"] = Field(
+        "auto", description="Scans to correct for bias: `auto` is all, `heads` those with a skull, and DWI."
+    )
+    guided: bool = Field(True, description="Correct the brain mask and the bias field by the template fit.")
+    warp_mm: tuple[Positive, Positive] = Field(
+        (3.0, 7.0), description="Smoothing of the template's warp at the ventricles, and elsewhere."
     )
 
-    bias: Literal["auto", "all", "none"] = Field(
-        "auto", description="Scans to correct for bias; `auto` takes those with a skull, and DWI."
-    )
+    @property
+    def is_ragged(self) -> bool:
+        """A fixed field of view is for a network that takes one shape of input."""
+        return self.ragged and self.field_of_view == "brain"
 
     @field_validator("contrasts")
     @classmethod
@@ -61,6 +70,7 @@ class NetworkSettings(Section):
     kind: Literal["multiscale", "larsen"] = Field("multiscale", description="The architecture.")
     width: Count = Field(48, description="Channels at the finest scale.")
     latent: Count = Field(8, description="Latent channels per scale (multiscale) or in all (larsen).")
+    anatomy: bool = Field(True, description="Give it anatomy, and decide lesion by lesion (multiscale).")
     hidden: Count = Field(2048, description="Units in the encoder's heads (larsen).")
 
 
@@ -82,6 +92,7 @@ class ObjectiveSettings(Section):
 class TrainingSettings(Section):
     steps: Auto | Count = Field("auto", description="Optimiser steps.")
     batch_size: Count = Field(32, description="Samples a step, on each device.")
+    patches: Count = Field(12288, description="Patches kept on the device, drawn evenly from all subjects.")
     learning_rate: Positive = Field(2e-3, description="Peak learning rate.")
     warmup_steps: int = Field(50, ge=0, description="Steps of linear warm-up.")
     decay_fraction: Fraction = Field(0.5, description="Share of the steps over which the rate falls to 0.")
@@ -103,22 +114,63 @@ class LesionSettings(Section):
     """What the multi-scale network is told about lesions. The larsen network uses only `polarity`."""
 
     polarity: Literal["auto", "bright", "dark", "both"] = Field(
-        "auto", description="Which lesions to find; `auto` is bright if a contrast shows those, else dark."
+        "auto", description="Which lesions to find; `auto` is every kind that the contrasts show."
     )
     radius_mm: Auto | tuple[Positive, Positive] = Field(
         "auto", description="Smallest and largest simulated lesion."
     )
     simulated_fraction: Fraction = Field(0.75, description="Share of the patches given simulated lesions.")
     outlier_weights: bool = Field(True, description="Keep suspected lesions out of the loss.")
+    dropout_fraction: Fraction = Field(0.2, description="Share of the patches that lose some contrasts.")
     head_weight: NonNegative = Field(20.0, description="Weight of the lesion head's loss; 0 leaves it out.")
     patch_size: Count = Field(64, multiple_of=16, description="Side of a training patch in voxels.")
+
+
+class EvidenceSettings(Section):
+    """How unusual a voxel is, without a network. z counts deviations of the subject's healthy tissue."""
+
+    least_spread: Positive = Field(0.04, description="Least deviation, as a share of the tissue's intensity.")
+    shading_mm: Positive = Field(12.0, description="Scale of the shading that both hemispheres share.")
+    usual_z: Positive = Field(2.0, description="Brightness of the mirror or cohort that excuses a place.")
+    excuse: NonNegative = Field(0.7, description="How fast that excuse grows.")
+    deep_mm: Positive = Field(12.0, description="Depth from which white matter is never excused.")
+    edge_mm: float = Field(2.0, description="Depth at which evidence is halved by the brain's edge.")
+    mass_mm: Positive = Field(4.0, description="Scale of left-right asymmetry.")
+    mass_z: Positive = Field(3.0, description="Asymmetry that overrules an excuse.")
+    adc_excess: float = Field(0.1, description="Rise of the ADC that halves DWI's evidence.")
+    fluid_mm: Positive = Field(2.0, description="Scale of evidence where fluid looks like a lesion.")
+    ventricle_mm: Positive = Field(5.0, description="Reach of the ventricles beyond the template's.")
+
+
+class DecisionSettings(Section):
+    """From evidence and the lesion head to whole lesions. Pairs: where fluid is unlike a lesion, and like."""
+
+    core_z: tuple[Positive, Positive] = Field((2.8, 2.5), description="Evidence throughout a lesion's core.")
+    peak_z: Positive = Field(4.0, description="Evidence at a core's peak.")
+    core_ml: tuple[Positive, Positive] = Field((0.003, 3.0), description="Least volume × z above `core_z`.")
+    edge_share: tuple[Positive, Positive] = Field(
+        (0.44, 0.25), description="Change at a lesion's edge, as a share of the cores' 90th percentile."
+    )
+    edge_change: Positive = Field(0.33, description="Change that is always past the edge.")
+    edge_z: Positive = Field(1.3, description="Least z inside the edge.")
+    reach_mm: Positive = Field(2.5, description="Scale over which a core lifts excuses around it.")
+    join_z: Positive = Field(3.5, description="Asymmetry that joins faint tissue to a mass.")
+    peak_share: NonNegative = Field(0.58, description="Least peak change, as a share of that percentile.")
+    speck: NonNegative = Field(0.01, description="Least volume × z, per mm⁴ of the cores' thickness.")
+    fill_mm: Positive = Field(3.0, description="Scale at which a mass's rim is closed and filled.")
+    head_gain: tuple[NonNegative, NonNegative] = Field(
+        (0.3, 0.1), description="What a unit of the head's logit adds to the evidence, and to the extent."
+    )
+    head_logit: tuple[float, float] = Field((0.5, -1.0), description="The logit that adds nothing.")
 
 
 class ScoringSettings(Section):
     planes: Auto | Annotated[tuple[Plane, ...], Field(min_length=1)] = Field(
         "auto", description="Slice directions to train on and average over."
     )
-    median_voxels: Auto | tuple[Odd, Odd, Odd] = Field("auto", description="The heatmap's median filter.")
+    median_voxels: Auto | tuple[Odd, Odd, Odd] = Field(
+        "auto", description="Median filter of a heatmap that is not decided lesion by lesion."
+    )
 
 
 class Settings(Section):
@@ -128,6 +180,8 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     outliers: OutlierSettings = OutlierSettings()
     lesions: LesionSettings = LesionSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
+    decision: DecisionSettings = DecisionSettings()
     scoring: ScoringSettings = ScoringSettings()
     holdout: float = Field(0.0, ge=0, lt=1, description="Share of the people kept out of training.")
 

@@ -1,64 +1,36 @@
-"""The last two choices, made from the trained model's own maps of its cohort: filter width and threshold."""
+"""The threshold of a heatmap whose scale does not fix one, from the model's own maps of its cohort."""
 
-import torch
+from collections.abc import Callable
+
+import numpy as np
 from skimage.filters import threshold_otsu
-from torch import Tensor
 
-from rvae_mri.config import Settings, override
-from rvae_mri.recipes.heatmap import heatmap
-from rvae_mri.recipes.task import CohortTask, plane_axes
+from rvae_mri.detector.roster import Roster
+from rvae_mri.geometry import Array
+from rvae_mri.prepare import Prepared
+from rvae_mri.recipes import Maps
 
-MOST_VOXELS = 10_000_000
+SUBJECTS = 32
+VOXELS_EACH = 250_000
 LOWEST_HEAD_THRESHOLD = 0.3
 LOWEST_RESIDUAL_DEVIATIONS = 3
-FILTER_MM = (3.0, 7.0)
-FILTER_PER_THICKNESS = 2.5
-WIDEST_FILTER = 5
 
 
-def calibrate(task: CohortTask) -> tuple[Settings, float]:
-    """The task's settings with the filter settled, and the threshold, from a sample of its subjects."""
-    settings, scans = task.settings, task.scans()
-    scans = scans[:: sum(brain.numel() for _, brain in scans) // MOST_VOXELS + 1]
-    predictions = [task.predictor(images, plane_axes(settings)) for images, _ in scans]
+def calibrate(predict: Callable[[Prepared], Maps], scans: Roster, from_head: bool, seed: int) -> float:
+    def scores(prepared: Prepared) -> Array:
+        values = predict(prepared).heat.cpu().numpy()[prepared.brain]
+        return values[:: len(values) // VOXELS_EACH + 1].copy()
 
-    def maps(settings: Settings) -> list[Tensor]:
-        return [heatmap(*scan, seen, settings).cpu() for scan, seen in zip(scans, predictions, strict=True)]
-
-    def cut(heatmaps: list[Tensor]) -> float:
-        scores = [scores[brain.cpu()] for scores, (_, brain) in zip(heatmaps, scans, strict=True)]
-        return choose_threshold(torch.cat(scores), task.predictor.has_head)
-
-    if settings.scoring.median_voxels == "auto":
-        rough = maps(_with_filter(settings, FILTER_MM[0]))
-        threshold = cut(rough)
-        thickness_mm = _thickness_mm([scores > threshold for scores in rough], settings)
-        settings = _with_filter(settings, FILTER_PER_THICKNESS * thickness_mm)
-    return settings, cut(maps(settings))
+    return choose_threshold(np.concatenate(list(scans.map(scores, scans.sample(SUBJECTS, seed)))), from_head)
 
 
-def choose_threshold(scores: Tensor, from_head: bool) -> float:
-    """Otsu's cut of the brain's scores. It always finds something, so it is held above healthy tissue.
+def choose_threshold(scores: Array, from_head: bool) -> float:
+    """Otsu's threshold of the brain's scores. It always finds something, so it is held above healthy tissue.
 
-    The head's heatmap has one scale in every cohort, and so a fixed floor. A plain heatmap is the positive
-    half of a residual, and its floor is some deviations of that.
+    A lesion head's heatmap has one scale in every cohort, and so a fixed floor. A plain heatmap is the
+    positive half of a residual, and its floor is some deviations of that.
     """
-    if from_head:
-        floor = LOWEST_HEAD_THRESHOLD
-    else:
-        floor = LOWEST_RESIDUAL_DEVIATIONS * 1.4826 * float(scores[scores > 0].median().nan_to_num())
-    return round(max(float(threshold_otsu(scores.numpy())), floor), 4)
-
-
-def _with_filter(settings: Settings, width_mm: float) -> Settings:
-    """Narrow for specks, which a wide filter would erase, and wide for masses."""
-    width_mm = min(max(width_mm, FILTER_MM[0]), FILTER_MM[1])
-    widths = [2 * int(width_mm / float(mm) / 2) + 1 for mm in settings.preparation.spacing_mm]
-    return override(settings, {"scoring.median_voxels": [min(width, WIDEST_FILTER) for width in widths]})
-
-
-def _thickness_mm(masks: list[Tensor], settings: Settings) -> float:
-    """Volume over surface: a ninth of a ball's diameter, half of a sheet's thickness."""
-    axes = list(enumerate(map(float, settings.preparation.spacing_mm)))
-    surface = sum(int(mask.diff(dim=axis).sum()) / mm for mask in masks for axis, mm in axes)
-    return sum(int(mask.sum()) for mask in masks) / surface if surface else 0.0
+    positive = scores[scores > 0]
+    spread = 1.4826 * float(np.median(positive)) if positive.size else 0.0
+    floor = LOWEST_HEAD_THRESHOLD if from_head else LOWEST_RESIDUAL_DEVIATIONS * spread
+    return round(max(float(threshold_otsu(scores)), floor), 4)

@@ -2,34 +2,29 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from rvae_mri.config import Settings, override
 from rvae_mri.detector import plan
 from rvae_mri.detector.calibration import calibrate
 from rvae_mri.detector.detector import Detector
-from rvae_mri.detector.networks import build_task
-from rvae_mri.detector.search import search_beta
+from rvae_mri.detector.learning import CohortTask, search_beta
+from rvae_mri.detector.roster import Roster
 from rvae_mri.detector.weights import checksum, serialise
 from rvae_mri.files import digest
 from rvae_mri.model_card import ModelCard, TrainingRecord, fingerprint, flattened
-from rvae_mri.prepare import resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile
 from rvae_mri.progress import Progress, log, silent, stage
-from rvae_mri.recipes.roster import Roster
-from rvae_mri.recipes.task import CohortTask
+from rvae_mri.recipes import METHODS, Method
 from rvae_mri.study import Study, Subject
 from rvae_mri.study.identity import files_digest, training_set
 from rvae_mri.training import distributed
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.devices import resolve_device
-from rvae_mri.training.loop import History
 
 CURVE_POINTS = 200
 LIBRARIES = ("rvae-mri", "torch", "numpy", "nibabel")
@@ -46,6 +41,7 @@ def train(
     checkpoint: str | Path | None = None,
     start_from: Detector | None = None,
     previous: Detector | None = None,
+    method: type[Method[Any, Any]] | None = None,
     progress: Progress = silent,
 ) -> Detector:
     """Train on the study's scans, lesions and all. Lesion masks are never read.
@@ -58,19 +54,21 @@ def train(
         checkpoint: A file from which an interrupted call resumes.
         start_from: A model to fine-tune.
         previous: Returned as it is, if it was trained on these scans with these settings.
+        method: A variant of the method that the settings name, for experiments.
 
     Subjects that cannot be used are left out, and listed in `detector.training.failed`.
     """
     place = resolve_device(device)
     asked = plan.requested(settings, overrides or {}, start_from.settings if start_from else None, place)
-    subjects, held_out = plan.split_people(study, asked.holdout, asked.training.seed)
-    scans = resolve_preparation(study, asked.preparation)
-    roster = Roster(subjects, scans, cache=Path(cache) if cache else None, workers=workers, progress=progress)
-    ids = _ids(study, roster, held_out)
+    planned, folder = plan.make_plan(study, asked), Path(cache) if cache else None
+    chosen, scans, notes = planned.settings, planned.settings.preparation, planned.notes
+    roster = Roster(
+        planned.subjects, scans, cache=folder, device=str(place), workers=workers, progress=progress
+    )
+    ids = _ids(study, roster, planned.held_out)
     if previous and _is_current(previous.card, asked, start_from, roster):
         log.info("The model is current, so it is not trained again.")
         return _with_ids(previous, ids)
-    chosen, notes = plan.derive(asked.model_copy(update={"preparation": scans}), roster)
     own = training_set(roster.subjects, scans.contrasts, workers)
     record = TrainingRecord(
         requested=flattened(asked.model_dump(mode="json")),
@@ -78,18 +76,25 @@ def train(
         undertrained=plan.is_undertrained(chosen) and (not start_from or start_from.training.undertrained),
         steps=(),
         losses=(),
-        notes=tuple(notes),
+        notes=notes,
         profile=cohort_profile(roster.profiles),
         started_from=start_from.fingerprint if start_from else None,
         **ids,
     )
     for note in notes:
         log.info("%s", note)
+
+    def build(settings: Settings) -> Method[Any, Any]:
+        built = (method or METHODS[settings.network.kind])(settings, place)
+        if start_from:
+            built.network.load_state_dict(start_from.method.network.state_dict())
+        return built
+
     with distributed.process_group(), stage("training"):
         inputs = (roster.keys, chosen.model_dump(mode="json"), record.started_from)
         key = digest(version("rvae-mri"), inputs, distributed.world_size())
         resumable = Checkpoint(Path(checkpoint), key) if checkpoint else None
-        return _Trainer(roster, place, start_from, progress).detector(chosen, record, resumable)
+        return _learn(chosen, record, roster, build, resumable, progress)
 
 
 def _ids(study: Study, roster: Roster, held_out: Sequence[Subject]) -> dict[str, Any]:
@@ -122,38 +127,29 @@ def _with_ids(detector: Detector, ids: dict[str, Any]) -> Detector:
     return replace(detector, card=detector.card.model_copy(update={"training": record}))
 
 
-@dataclass(frozen=True)
-class _Trainer:
-    roster: Roster
-    device: torch.device
-    start_from: Detector | None
-    progress: Progress
-
-    def detector(self, settings: Settings, record: TrainingRecord, checkpoint: Checkpoint | None) -> Detector:
-        learnt: dict[str, Any] = {}
-        if settings.objective.beta == "auto":
-            search = search_beta(settings, lambda short: self._fit(short, None)[0])
-            settings, learnt["beta_search"] = override(settings, {"beta": search.beta}), asdict(search)
-        task, history = self._fit(settings, checkpoint)
-        settings, threshold = calibrate(task)
-        if task.settings.scoring.median_voxels == "auto":
-            note = plan.note("scoring.median_voxels", settings.scoring.median_voxels)
-            log.info("%s", note)
-            learnt["notes"] = (*record.notes, note)
-        weights = checksum(serialise(task.predictor.network))
-        card = ModelCard(
-            fingerprint=fingerprint(weights, settings.model_dump(mode="json")),
-            weights_sha256=weights,
-            threshold=threshold,
-            settings=settings,
-            versions={name: version(name) for name in LIBRARIES},
-            training=TrainingRecord(**dict(record) | learnt | asdict(history.thinned(CURVE_POINTS))),
-        )
-        log.info("Threshold: %.3g", card.threshold)
-        return Detector(card, task.predictor, self.device)
-
-    def _fit(self, settings: Settings, checkpoint: Checkpoint | None) -> tuple[CohortTask, History]:
-        task = build_task(settings, self.roster, self.device)
-        if self.start_from:
-            task.predictor.network.load_state_dict(self.start_from.predictor.network.state_dict())
-        return task, task.fit(checkpoint, self.progress)
+def _learn(
+    settings: Settings,
+    record: TrainingRecord,
+    roster: Roster,
+    build: Callable[[Settings], Method[Any, Any]],
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+) -> Detector:
+    learnt: dict[str, Any] = {}
+    if settings.objective.beta == "auto":
+        search = search_beta(settings, build, roster)
+        settings, learnt["beta_search"] = override(settings, {"beta": search.beta}), asdict(search)
+    method = build(settings)
+    history = CohortTask.of(method, roster, progress).fit(checkpoint, progress)
+    weights = checksum(serialise(method.network))
+    card = ModelCard(
+        fingerprint=fingerprint(weights, settings.model_dump(mode="json")),
+        weights_sha256=weights,
+        threshold=method.threshold
+        or calibrate(method.maps, roster, settings.has_head, settings.training.seed),
+        settings=settings,
+        versions={name: version(name) for name in LIBRARIES},
+        training=TrainingRecord(**dict(record) | learnt | asdict(history.thinned(CURVE_POINTS))),
+    )
+    log.info("Threshold: %.3g", card.threshold)
+    return Detector(card, method)

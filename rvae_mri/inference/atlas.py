@@ -1,6 +1,7 @@
 """Naming where a lesion lies, from a label image that the user supplies."""
 
 import csv
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,15 +19,15 @@ class Atlas:
 
     labels: Volume
     names: dict[int, str] = field(default_factory=dict)
+    place: Callable[[Array], Array] = np.asarray
 
-    def seen_from(self, subject_to_atlas: Array) -> "Atlas":
-        """The atlas in a subject's world, given the affine that takes the subject's world to the atlas's."""
-        affine = np.linalg.solve(subject_to_atlas, self.labels.affine)
-        return Atlas(Volume(self.labels.data, affine), self.names)
+    def seen_from(self, subject_to_atlas: Callable[[Array], Array]) -> "Atlas":
+        """The atlas in a subject's world, given what takes positions there to the atlas's world."""
+        return Atlas(self.labels, self.names, subject_to_atlas)
 
     def region_of(self, points_mm: Array) -> str:
         """The region that holds most of the points, or "" if none holds any."""
-        voxels = np.rint(apply_affine(np.linalg.inv(self.labels.affine), points_mm)).astype(int)
+        voxels = np.rint(apply_affine(np.linalg.inv(self.labels.affine), self.place(points_mm))).astype(int)
         voxels = voxels[((voxels >= 0) & (voxels < self.labels.data.shape)).all(1)]
         found = self.labels.data[tuple(voxels.T)]
         labels, counts = np.unique(found[found > 0], return_counts=True)

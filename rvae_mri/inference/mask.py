@@ -4,7 +4,14 @@ import numpy as np
 
 from rvae_mri.geometry import Volume
 
+BRIGHT, DARK = 1, 2
+
 
 def lesion_mask(heatmap: Volume, region: Volume, threshold: float) -> Volume:
     """uint8: 1 at the analysed voxels whose score is above the threshold."""
     return heatmap.holding(((heatmap.data > threshold) & (region.data > 0)).view(np.uint8))
+
+
+def lesion_kinds(mask: Volume, polarity: Volume) -> Volume:
+    """uint8: the mask, with each voxel's kind. `polarity` has the kind that any voxel's lesion would be."""
+    return mask.holding((mask.data > 0) * np.maximum(polarity.data, BRIGHT).astype(np.uint8))

@@ -17,8 +17,8 @@ PIXELS_A_PASS = {"cpu": 2**17, "cuda": 2**22}  # on a CPU, few enough for the fe
 class Prediction(NamedTuple):
     healthy: Tensor
     """(contrast, X, Y, Z): the scans as the network thinks they would be without lesions."""
-    lesion: Tensor | None
-    """(X, Y, Z): the head's probability."""
+    lesion: Tensor
+    """(kind, X, Y, Z): the lesion head's probabilities, if the network has any."""
 
 
 @dataclass(frozen=True)
@@ -29,31 +29,30 @@ class Predictor:
     likelihood: Likelihood
     slices: int
     stride: int
-    has_head: bool
     precision: str
 
     @torch.no_grad()
-    def __call__(self, images: Tensor, planes: Sequence[int]) -> Prediction:
-        """The mean of the predictions for (contrast, X, Y, Z) images, sliced across each axis in `planes`."""
-        total = self._across(images, planes[0])
-        for plane in planes[1:]:
-            total += self._across(images, plane)
-        total /= len(planes)
-        return Prediction(total[: len(images)], total[-1] if self.has_head else None)
+    def __call__(self, images: Tensor, planes: Sequence[int], context: Tensor | None = None) -> Prediction:
+        """The mean of the predictions for (contrast, X, Y, Z) images, sliced across each axis in `planes`.
 
-    def _across(self, images: Tensor, plane: int) -> Tensor:
-        slices = images.movedim(plane + 1, 0).contiguous()
-        count, channels, rows, columns = slices.shape
-        margin = self.slices // 2
-        padded = pad(slices, (0, -columns % self.stride, 0, -rows % self.stride, 0, 0, margin, margin))
-        stacks = padded.unfold(0, self.slices, 1).movedim(-1, 2)
-        maps = torch.empty(count, channels + self.has_head, rows, columns, device=images.device)
-        batch = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1)
-        for stack, part in zip(stacks.split(batch), maps.split(batch), strict=True):
-            x = stack.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 2)
-            with autocast(x.device, self.precision):
-                output = self.network(x)
-            part[:, :channels] = self.likelihood.mean(output.parameters)[..., :rows, :columns]
-            if self.has_head:
-                part[:, channels:] = output.lesion_logit.sigmoid()[..., :rows, :columns]
-        return maps.movedim(0, plane + 1).contiguous()
+        The network gets the middle slice of each channel of `context` too.
+        """
+        context = images[:0] if context is None else context
+        total = self._across(images, context, planes[0]).contiguous()
+        for plane in planes[1:]:
+            total += self._across(images, context, plane)
+        return Prediction(*total.div_(len(planes)).tensor_split([len(images)]))
+
+    def _across(self, images: Tensor, context: Tensor, plane: int) -> Tensor:
+        slices, context = (volumes.movedim(plane + 1, 0).contiguous() for volumes in (images, context))
+        rows, columns = slices.shape[2:]
+        margins, reach = (0, -columns % self.stride, 0, -rows % self.stride), self.slices // 2
+        stacks = pad(slices, (*margins, 0, 0, reach, reach)).unfold(0, self.slices, 1).movedim(-1, 2)
+        batch, parts = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1), []
+        for stack, beside in zip(stacks.split(batch), pad(context, margins).split(batch), strict=True):
+            with autocast(stack.device, self.precision):
+                output = self.network(torch.cat([stack.flatten(1, 2), beside], 1).float())
+            maps = [self.likelihood.mean(output.parameters)]
+            maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
+            parts.append(torch.cat(maps, 1)[..., :rows, :columns].float())
+        return torch.cat(parts).movedim(0, plane + 1)

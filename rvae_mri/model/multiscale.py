@@ -14,6 +14,9 @@ STRIDE = 2 ** len(WIDTH_FACTORS)
 INITIAL_LOG_VARIANCE = -4.0
 INITIAL_LOGIT = -3.0
 OUTPUT_GAIN = 0.3
+RESIDUAL_GAIN = 3
+HEAD_FEATURES = 6
+FINE_WIDTH = 8
 
 
 def _block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -24,16 +27,29 @@ def _block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1
 class Multiscale(nn.Module):
     """From a stack of slices with values around 1, the middle one's likelihood and outlier logits.
 
-    No layer runs at full resolution: the first has stride 2 and the last ones emit 2×2 pixels each, which
-    makes it several times faster. The reconstruction sees the input through the latents only. The outlier
-    head also sees the encoder's first features, so it can compare what is there with what should be.
+    The first layer has stride 2 and the last ones emit 2×2 pixels each, which makes it several times
+    faster. The reconstruction sees the input through the latents only. The outlier head also sees the
+    encoder's first features, so it can compare what is there with what should be.
+
+    `context` more channels, around 0, may follow the slices. The head then ends in one narrow layer at full
+    resolution, which sees the residual and the first `channels` + 2 of them, and gives `logits` maps.
     """
 
     start: Tensor
 
-    def __init__(self, channels: int, slices: int, parameter_count: int, width: int, latent: int):
+    def __init__(
+        self,
+        channels: int,
+        slices: int,
+        parameter_count: int,
+        width: int,
+        latent: int,
+        context: int = 0,
+        logits: int = 1,
+    ):
         super().__init__()
-        in_channels, out_channels = channels * slices, channels * parameter_count
+        self.channels, self.slices, self.logits = channels, slices, logits
+        in_channels, out_channels = channels * slices + context, channels * parameter_count
         widths = [width * factor for factor in WIDTH_FACTORS]
         entries = [_block(in_channels, width, 4, 2), *(_block(a, b, 3, 2) for a, b in pairwise(widths))]
         self.encoder = nn.ModuleList(
@@ -44,13 +60,16 @@ class Multiscale(nn.Module):
         self.narrowings = nn.ModuleList(_block(b, a) for a, b in pairwise(widths))
         self.decoder = nn.ModuleList(_block(size, size) for size in widths)
         self.emission = nn.Conv2d(width, 4 * out_channels, 1)
-        self.head = nn.Sequential(_block(2 * width, width, 1), nn.Conv2d(width, 4, 3, padding=1))
+        coarse = HEAD_FEATURES if context else logits
+        self.head = nn.Sequential(_block(2 * width, width, 1), nn.Conv2d(width, 4 * coarse, 3, padding=1))
+        self.fine = _fine(coarse + 2 * channels + 2, logits) if context else None
         nn.init.zeros_(self.emission.weight)
         # It starts by predicting 1 everywhere, so that residuals mean something from the first step.
         self.register_buffer("start", (torch.arange(out_channels) < channels).float()[:, None, None], False)
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
-        x, features = x - 1, []
+        stack, context = x.tensor_split([self.channels * self.slices], 1)
+        x, features = torch.cat([stack - 1, context], 1).contiguous(memory_format=torch.channels_last), []
         for layer in self.encoder:
             x = layer(x)
             features.append(x)
@@ -63,9 +82,20 @@ class Multiscale(nn.Module):
             if scale < len(self.narrowings):
                 embedded = embedded + _doubled(self.narrowings[scale](x))
             x = self.decoder[scale](embedded)
-        logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2).float() + INITIAL_LOGIT
+        logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2)
         parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).contiguous().float()
-        return Output(parameters, torch.stack(kls).sum(0), logit)
+        if self.fine:
+            residual = stack[:, self.slices // 2 :: self.slices] - parameters[:, : self.channels].detach()
+            seen = torch.cat([logit, RESIDUAL_GAIN * residual, context[:, : self.channels + 2]], 1)
+            logit = logit[:, : self.logits] + 2 * self.fine(
+                seen.contiguous(memory_format=torch.channels_last)
+            )
+        return Output(parameters, torch.stack(kls).sum(0), logit.float() + INITIAL_LOGIT)
+
+
+def _fine(inputs: int, outputs: int) -> nn.Sequential:
+    first = nn.Conv2d(inputs, FINE_WIDTH, 3, padding=1)
+    return nn.Sequential(first, nn.ReLU(inplace=True), nn.Conv2d(FINE_WIDTH, outputs, 1))
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -24,7 +24,6 @@ class Map:
     """A row of the table of each subject's maps."""
 
     required: bool = True  # not so for a map that older folders, or some models, lack
-    needs_network: bool = False  # it follows the threshold, and cannot be made from the heatmap
     in_template: bool = False  # `--space mni` copies it
     labels: bool = False  # its values are never interpolated
 
@@ -32,6 +31,8 @@ class Map:
 MAPS = {
     "heatmap": Map(in_template=True),
     "mask": Map(in_template=True, labels=True),
+    "kinds": Map(required=False, in_template=True, labels=True),
+    "polarity": Map(required=False, labels=True),
     "reconstruction": Map(),
     "region": Map(in_template=True, labels=True),
 }

@@ -10,13 +10,13 @@ from rvae_mri.files import digest
 from rvae_mri.geometry import Volume
 from rvae_mri.inference.atlas import Atlas
 from rvae_mri.inference.lesions import find_lesions
-from rvae_mri.inference.mask import lesion_mask
+from rvae_mri.inference.mask import lesion_kinds, lesion_mask
 from rvae_mri.model_card import UNDERTRAINED, ModelCard
 from rvae_mri.outputs.folder import MAPS, ResultFolder
 from rvae_mri.outputs.ownership import Survey
 from rvae_mri.outputs.records import Options, SubjectRecord
 from rvae_mri.outputs.replacing import commit, remove, settle, staging
-from rvae_mri.prepare import Prepared, prepare, subject_key, to_template
+from rvae_mri.prepare import Prepared, prepare, subject_key
 from rvae_mri.progress import stage
 from rvae_mri.report.preview import write_preview
 from rvae_mri.study import Source, Study, Subject, read_volume, write_volume
@@ -70,9 +70,9 @@ def task_for(job: Job, subject: Subject) -> Task:
     home = job.folder.subject_folder(subject.id)
     whole = {home / name for name, stamp in record.files.items() if stamp.fits(home / name)}
     maps = {job.folder.map_file(subject.id, name): row for name, row in MAPS.items()}
-    held = {path: row for path, row in maps.items() if row.required or path.name in record.files}
+    held = {path for path, row in maps.items() if row.required or path.name in record.files}
     same_threshold = record.threshold == job.threshold
-    if held.keys() - whole or (not same_threshold and any(row.needs_network for row in held.values())):
+    if held - whole:
         return Task(subject, Need.DETECTION, record)
     in_template = job.folder.template_files(subject.id)["mask"] in whole
     complete = len(whole) == len(record.files) and job.folder.preview_file(subject.id) in whole
@@ -140,7 +140,7 @@ def _failed(job: Job, record: SubjectRecord, why: str) -> SubjectRecord:
 def _detect(
     job: Job, subject: Subject, detector: "Detector", staged: Path
 ) -> tuple[SubjectRecord, dict[str, Volume], Prepared]:
-    prepared = prepare(subject, job.card.settings.preparation, job.cache)
+    prepared = prepare(subject, job.card.settings.preparation, job.cache, str(detector.device))
     detection = detector.detect_prepared(prepared, threshold=job.threshold)
     with stage("writing"):
         for name, volume in detection.volumes.items():
@@ -174,8 +174,11 @@ def _threshold_again(
         maps = {name: read_volume(Source(path)) for name, path in paths.items()}
     maps |= {name: v.holding(v.data.astype("uint8")) for name, v in maps.items() if MAPS[name].labels}
     maps["mask"] = lesion_mask(maps["heatmap"], maps["region"], job.threshold)
+    if "polarity" in maps:
+        maps["kinds"] = lesion_kinds(maps["mask"], maps["polarity"])
     with stage("writing"):
-        write_volume(staged / paths["mask"].name, maps["mask"])
+        for name in paths.keys() & {"mask", "kinds"}:
+            write_volume(staged / paths[name].name, maps[name])
     kept = {path.name: record.files[path.name] for path in paths.values()}
     return record.changed(status="ok", message="", files=kept), maps
 
@@ -191,12 +194,14 @@ def _with_lesions(
     """Make everything that follows from the mask. The picture comes last, and shows that all is there."""
     atlas, in_template = None, job.options.space == "mni"
     if in_template or job.atlas:
-        transform = to_template(prepared or prepare(subject, job.card.settings.preparation, job.cache))
-        atlas = job.atlas.seen_from(transform.matrix) if job.atlas else None
+        anatomy = (prepared or prepare(subject, job.card.settings.preparation, job.cache)).anatomy
+        atlas = job.atlas.seen_from(anatomy.to_template) if job.atlas else None
         with stage("writing"):
             for name, path in job.folder.template_files(subject.id).items() if in_template else ():
                 if name in maps:
-                    write_volume(staged / path.name, transform.apply(maps[name], nearest=MAPS[name].labels))
+                    write_volume(
+                        staged / path.name, anatomy.in_template(maps[name], nearest=MAPS[name].labels)
+                    )
     with stage("report"):
         lesions = tuple(find_lesions(maps["mask"], maps["heatmap"], maps["region"], atlas))
         scan = read_volume(subject.images[record.reference])

@@ -1,22 +1,32 @@
 """The smooth gain that a scanner's coils lay over an image.
 
-The field is a quadratic in log intensity, fitted to the commonest tissue with Tukey's biweight. Lesions
-hardly pull on it, and it is too stiff to flatten a large one, as N4's field does.
+The field is a quadratic in log intensity, fitted with Tukey's biweight. It is too stiff to flatten a large
+lesion, as N4's field does.
 """
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from rvae_mri.geometry import Array
+from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.prepare.anatomy import Anatomy
+from rvae_mri.prepare.lattice import working_grid
+from rvae_mri.resample import resample
 
 DEGREE = 2
 _CUT = 2.5  # residuals beyond this many robust deviations get no weight
 _ITERATIONS = 30
 _SAMPLES = 20_000
 
+_SAMPLE_MM = 2.5
+_BLOCK_MM = 10
+_FEWEST_BLOCKS = 100
+_TISSUE_RANGE = (0.55, 1.9)  # of the brain's median
+_CENTRE_MM, _RADIUS_MM = np.array([0, -20, 10]), np.array([70, 90, 70])
+_STIFFNESS = 1e-3
+
 
 def bias_field(image: Array) -> Array:
-    """The gain at each voxel of an image that is 0 outside the brain. Its geometric mean there is 1."""
+    """From the commonest intensity of an image that is 0 outside the brain. Its geometric mean is 1."""
     axes = [np.linspace(-1, 1, length, dtype=np.float32) for length in image.shape]
     voxels = np.flatnonzero(image > 0)
     voxels = np.random.default_rng(0).choice(voxels, min(_SAMPLES, len(voxels)), replace=False)
@@ -35,5 +45,57 @@ def _robust_fit(design: Array, values: Array) -> Array:
         deviation = max(1.4826 * np.median(np.abs(residuals)), 1e-3)
         root_weight = np.maximum(1 - (residuals / (_CUT * deviation)) ** 2, 0)
         coefficients = np.linalg.lstsq(design * root_weight[:, None], values * root_weight, rcond=None)[0]
+        residuals = values - design @ coefficients
+    return coefficients
+
+
+def guided_bias_fields(images: dict[str, Array], grid: Grid, anatomy: Anatomy) -> dict[str, Array]:
+    """From what the template's tissues leave unexplained, in images whose median in the brain is 1.
+
+    It is fitted to the means of blocks, among which even a faint lesion stands out and loses its weight.
+    """
+    import torch
+
+    from rvae_mri.prepare.tissues import tissues_at
+
+    coarse = working_grid(grid, tuple(np.maximum(grid.spacing_mm, _SAMPLE_MM)))
+    positions_mm = anatomy.positions(coarse)
+    grey, white, fluid, depth_mm, _ = (part.numpy() for part in tissues_at(torch.from_numpy(positions_mm)))
+    terms, fields = _terms(positions_mm), {}
+    for name, image in images.items():
+        values = resample(Volume(image, grid.affine), coarse, nearest=True)
+        tissue = (fluid < 0.2) & (depth_mm > 4) & (values > _TISSUE_RANGE[0]) & (values < _TISSUE_RANGE[1])
+        columns = [np.log(values[tissue]), grey[tissue], white[tissue], fluid[tissue], *terms[:, tissue]]
+        blocks = _block_means(np.array(columns), positions_mm[:, tissue])
+        coefficients = _guided_fit(blocks[1:].T, blocks[0])[3:].astype(np.float32)
+        fields[name] = np.exp(resample(Volume(np.tensordot(coefficients, terms, 1), coarse.affine), grid))
+    return fields
+
+
+def _terms(positions_mm: Array) -> Array:
+    """A quadratic but for xy and xz, which would take a lesion in one corner of the brain for bias."""
+    x, y, z = np.clip((positions_mm.T - _CENTRE_MM) / _RADIUS_MM, -1.1, 1.1).T.astype(np.float32)
+    return np.stack([x, y, z, x * x, y * y, z * z, y * z])
+
+
+def _block_means(columns: Array, positions_mm: Array) -> Array:
+    cells = np.floor(positions_mm / _BLOCK_MM).astype(int)
+    _, block, counts = np.unique(np.dot([1, 1000, 1000_000], cells), return_inverse=True, return_counts=True)
+    if len(counts) < _FEWEST_BLOCKS:
+        return columns[:, :0]
+    means = np.array([np.bincount(block, column) for column in columns]) / counts
+    return means[:, counts > 0.3 * np.median(counts)]
+
+
+def _guided_fit(design: Array, values: Array) -> Array:
+    """The first three columns are tissues. The field starts stiffer, so that lesions are rejected first."""
+    if not len(values):
+        return np.zeros(design.shape[1])
+    ridge = np.diag([1e-3] * 3 + [_STIFFNESS * len(values)] * (design.shape[1] - 3))
+    residuals = values - np.median(values)
+    for stiffer in [100] * 4 + [1] * 11:
+        limit = max(3.5 * 1.4826 * np.median(np.abs(residuals)), 0.03)
+        weighted = design.T * np.maximum(1 - (residuals / limit) ** 2, 0) ** 2
+        coefficients = np.linalg.solve(weighted @ design + stiffer * ridge, weighted @ values)
         residuals = values - design @ coefficients
     return coefficients

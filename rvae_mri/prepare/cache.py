@@ -14,6 +14,7 @@ from nibabel.nifti1 import Nifti1Header
 from rvae_mri.config import PreparationSettings
 from rvae_mri.files import atomic
 from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.prepare.anatomy import Anatomy
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.progress import log
 from rvae_mri.study import Subject
@@ -23,6 +24,7 @@ def store(folder: Path, prepared: Prepared) -> None:
     facts = {
         "key": prepared.key,
         "settings": prepared.settings.model_dump(mode="json"),
+        "contrasts": prepared.contrasts,
         "input_shape": prepared.region.data.shape,
         "scales": prepared.scales,
         "motions": {name: motion.tolist() for name, motion in prepared.motions.items()},
@@ -38,6 +40,9 @@ def store(folder: Path, prepared: Prepared) -> None:
             brain=_pack(prepared.brain, "C"),
             bias=prepared.bias,
             affine=prepared.grid.affine,
+            matrix=prepared.anatomy.matrix,
+            warp=prepared.anatomy.warp,
+            warp_affine=prepared.anatomy.affine,
             region=_pack(prepared.region.data, "F"),
             input_affine=prepared.region.affine,
             header=np.frombuffer(prepared.region.header.binaryblock, np.uint8),
@@ -69,9 +74,11 @@ def _restore(subject: Subject, arrays: dict[str, Array]) -> Prepared:
         subject=subject,
         key=facts["key"],
         settings=PreparationSettings.model_validate(facts["settings"]),
+        contrasts=tuple(facts["contrasts"]),
         images=arrays["images"],
         brain=_unpack(arrays["brain"], shape, "C"),
         grid=Grid(shape, arrays["affine"]),
+        anatomy=Anatomy(arrays["matrix"], arrays["warp"], arrays["warp_affine"]),
         region=Volume(_unpack(arrays["region"], facts["input_shape"], "F"), arrays["input_affine"], header),
         scales=tuple(facts["scales"]),
         bias=arrays["bias"],

@@ -29,6 +29,11 @@ def working_grid(brain: Grid, spacing_mm: tuple[float, ...]) -> Grid:
     return Grid(tuple(shape.tolist()), _placed(brain.affine, origin, step))
 
 
+def padded(grid: Grid, margin_mm: float) -> Grid:
+    margins = np.ceil(margin_mm / grid.spacing_mm - 1e-3).astype(int)
+    return Grid(tuple((grid.shape + 2 * margins).tolist()), _placed(grid.affine, -margins))
+
+
 def window(grid: Grid, settings: PreparationSettings) -> Grid:
     """The centre of `grid` that the settings ask for. It is padded in-plane, but gains no slices."""
     width, depth, height = grid.shape

@@ -1,29 +1,29 @@
 """From a subject's files to the network's input."""
 
 import math
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rvae_mri.config import PreparationSettings
-from rvae_mri.errors import SettingsError, SubjectError, reason
+from rvae_mri.errors import SettingsError, SubjectError
 from rvae_mri.files import digest
 from rvae_mri.geometry import Array, Grid
-from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import intensity, lattice
 from rvae_mri.prepare.alignment import align
-from rvae_mri.prepare.bias import bias_field
+from rvae_mri.prepare.anatomy import Anatomy
+from rvae_mri.prepare.bias import bias_field, guided_bias_fields
 from rvae_mri.prepare.brain import Scans, find_brain
 from rvae_mri.prepare.cache import fetch, store
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.prepare.quality import assess
 from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
+from rvae_mri.prepare.spacing import working_spacing_mm
 from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 5
+VERSION = 6
 
 LEAST_OVERLAP = 0.1
 MOST_VOXELS = 2**27
@@ -31,94 +31,113 @@ MOST_VOXELS = 2**27
 
 def subject_key(subject: Subject, settings: PreparationSettings) -> str:
     """A key for everything that preparation reads, which never includes the lesion mask."""
-    _check(subject, settings)
-    sources = [subject.images[name] for name in settings.contrasts]
+    scans = {name: subject.images[name].digest() for name in _contrasts(subject, settings)}
     mask = subject.brain_mask.digest() if subject.brain_mask else None
-    return digest(VERSION, settings.model_dump(mode="json"), [source.digest() for source in sources], mask)
+    return digest(VERSION, settings.model_dump(mode="json"), scans, mask)
 
 
-def prepare(subject: Subject, settings: PreparationSettings, cache: Path | None = None) -> Prepared:
-    """Prepare one subject with resolved settings, or take it from the cache folder."""
+def prepare(
+    subject: Subject, settings: PreparationSettings, cache: Path | None = None, device: str = "cpu"
+) -> Prepared:
+    """Prepare one subject with resolved settings, or take it from the cache folder.
+
+    The template is fitted on `device`.
+    """
     with stage("reading"):
         key = subject_key(subject, settings)
         if cache and (prepared := fetch(cache, subject, key)):
             return prepared
-        volumes = {name: read_volume(subject.images[name]) for name in settings.contrasts}
+        volumes = {name: read_volume(subject.images[name]) for name in _contrasts(subject, settings)}
         mask = read_volume(subject.brain_mask) if subject.brain_mask else None
     with stage("preparation"):
-        prepared = _prepare(subject, key, settings, find_brain(subject, volumes, mask))
+        scans = find_brain(subject, volumes, mask)
+        if settings.guided and mask is None and next(iter(volumes)) in scans.heads:
+            from rvae_mri.prepare.scalp import without_scalp  # like the fit, it imports torch
+
+            scans = without_scalp(scans, device)
+        prepared = _prepare(subject, key, settings, scans, device)
         if cache:
             store(cache, prepared)
     return prepared
 
 
-def prepare_many(
-    subjects: Iterable[Subject],
-    settings: PreparationSettings,
-    *,
-    cache: Path | None,
-    workers: int | None = None,
-) -> Iterator[tuple[Subject, Prepared | SubjectError]]:
-    """Prepare subjects in parallel and yield them in order. One that cannot be used yields its error."""
-
-    def attempt(subject: Subject) -> tuple[Subject, Prepared | SubjectError]:
-        try:
-            return subject, prepare(subject, settings, cache)
-        except (SettingsError, OSError):
-            raise  # Not the subject's: its own files fail with a SubjectError, so this is the cache's disk.
-        except Exception as error:
-            # A new error, because a traceback would keep the subject's scans in memory.
-            return subject, SubjectError(reason(error))
-
-    return parallel_map(attempt, subjects, workers)
-
-
-def _check(subject: Subject, settings: PreparationSettings) -> None:
+def _contrasts(subject: Subject, settings: PreparationSettings) -> tuple[str, ...]:
+    """Those that the subject is analysed with."""
     if not settings.contrasts or settings.spacing_mm == "auto":
         raise SettingsError("The contrasts and the spacing are still open: call resolve_preparation first.")
     if subject.problems:
         raise SubjectError("; ".join(subject.problems))
-    if missing := [name for name in settings.contrasts if name not in subject.images]:
+    missing = [name for name in settings.contrasts if name not in subject.images]
+    if len(missing) == len(settings.contrasts) or (missing and not settings.is_ragged):
+        needed = ("one of " if settings.is_ragged else "") + ", ".join(settings.contrasts)
         raise SubjectError(
-            f"No {' or '.join(missing)} scan was found; the model needs {', '.join(settings.contrasts)}."
+            f"No {' or '.join(missing)} scan was found; the model needs {needed}. "
+            "Add the scan, or train a model on the contrasts that this subject has."
         )
+    return tuple(name for name in settings.contrasts if name not in missing)
 
 
-def _prepare(subject: Subject, key: str, settings: PreparationSettings, scans: Scans) -> Prepared:
+def _prepare(
+    subject: Subject, key: str, settings: PreparationSettings, scans: Scans, device: str
+) -> Prepared:
     whole, grid = _grids(scans.outline.grid, settings)
     alignment = align(scans)
     brain = sample_brain(scans.outline, whole, grid)
     images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
     _check_overlap(subject, images, brain)
-    uncorrected = [name for name in settings.contrasts if name in scans.heads or name == "dwi"]
-    biased = {"auto": uncorrected, "all": settings.contrasts, "none": ()}[settings.bias]
-    fields = {name: bias_field(images[name]) for name in biased}
+    anatomy, fields = _anatomy_and_bias(images, brain, whole, _biased(scans, settings), settings, device)
     images |= {name: images[name] / field for name, field in fields.items()}
     stack, scales, missing = _stack(images, brain, settings.normalisation)
     quality = assess(scans, alignment, missing)
-    bias = fields.get(settings.contrasts[0])
-    bias_notes = [f"The bias field was removed from {', '.join(fields)}."] if fields else []
+    bias = fields.get(next(iter(images)))
     return Prepared(
         subject=subject,
         key=key,
         settings=settings,
+        contrasts=tuple(images),
         images=lattice.cut(stack, grid.shape),
         brain=lattice.cut(brain, grid.shape),
         grid=grid,
+        anatomy=anatomy,
         region=lattice.inside(scans.brain, grid),
         scales=tuple(scales.values()),
         bias=np.ones((), np.float16) if bias is None else lattice.cut(bias, grid.shape).astype(np.float16),
         motions=alignment.motions,
         flags=quality.flags,
-        notes=(*scans.notes, *alignment.notes, *bias_notes),
+        notes=(*scans.notes, *alignment.notes),
         measures=quality.measures,
     )
 
 
+def _biased(scans: Scans, settings: PreparationSettings) -> list[str]:
+    if settings.bias == "heads":
+        return [name for name in scans.images if name in scans.heads or name == "dwi"]
+    return [] if settings.bias == "none" else list(scans.images)
+
+
+def _anatomy_and_bias(
+    images: dict[str, Array],
+    brain: Array,
+    grid: Grid,
+    biased: list[str],
+    settings: PreparationSettings,
+    device: str,
+) -> tuple[Anatomy, dict[str, Array]]:
+    """A first bias field lets the template be fitted, and the template then tells lesions from bias."""
+    from rvae_mri.prepare.template_fit import fit_template
+
+    scales = intensity.find_scales(images, {name: image != 0 for name, image in images.items()}, "tissue")
+    fields = {name: bias_field(images[name]) for name in biased}
+    levelled = [image / (fields.get(name, 1) * scales[name]) for name, image in images.items()]
+    anatomy = fit_template(levelled, brain, grid, settings.warp_mm, device)
+    if settings.guided:
+        fields = guided_bias_fields({name: images[name] / scales[name] for name in biased}, grid, anatomy)
+    return anatomy, fields
+
+
 def _grids(outline: Grid, settings: PreparationSettings) -> tuple[Grid, Grid]:
     """The working grid of the whole brain, and the part of it that is analysed."""
-    assert settings.spacing_mm != "auto"
-    whole = lattice.working_grid(outline, settings.spacing_mm)
+    whole = lattice.working_grid(outline, working_spacing_mm(outline.spacing_mm, settings))
     grid = lattice.window(whole, settings)
     if (voxels := max(math.prod(whole.shape), math.prod(grid.shape))) > MOST_VOXELS:
         raise SubjectError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Box, Grid, Volume, bounding_box
+from rvae_mri.prepare.anatomy import Anatomy
 from rvae_mri.prepare.lattice import crop
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
@@ -19,9 +20,11 @@ class Prepared:
     Attributes:
         key: Changes with the contents of the scans and the brain mask, and with the settings.
         settings: The resolved settings that it was prepared with.
+        contrasts: The channels: those of the settings' contrasts that it has. The first is the reference.
         images: float16 (C, X, Y, Z) on `grid`, normalised, 0 outside the brain.
         brain: bool (X, Y, Z) on `grid`.
         grid: Parallel to the reference scan, with the axes nearest to RAS.
+        anatomy: Where in the template each place of the reference's world lies.
         region: The analysed voxels of the brain, as bool on the input reference's grid and with its header.
         scales: Input units per working unit, for each channel.
         bias: The field that was divided out of the reference, on `grid`; a single 1 if there was none.
@@ -35,9 +38,11 @@ class Prepared:
     subject: Subject
     key: str
     settings: PreparationSettings
+    contrasts: tuple[str, ...]
     images: Array
     brain: Array
     grid: Grid
+    anatomy: Anatomy
     region: Volume
     scales: tuple[float, ...]
     bias: Array
@@ -47,9 +52,8 @@ class Prepared:
     measures: dict[str, float]
 
     @property
-    def contrasts(self) -> tuple[str, ...]:
-        """The names of the channels. The first is the reference."""
-        return self.settings.contrasts
+    def spacing_mm(self) -> tuple[float, ...]:
+        return tuple(self.grid.spacing_mm.tolist())
 
     def to_scan(self, image: Array) -> Volume:
         """An image in the reference channel's working units, as the scanner would have recorded it."""

@@ -77,8 +77,8 @@ def contrast_profile(prepared: Prepared) -> Profile:
 def cohort_profile(profiles: Sequence[Profile]) -> CohortProfile:
     """Each trait's median, and how far from it a subject may lie."""
     result = {}
-    for name in profiles[0]:
-        values = np.array([profile[name] for profile in profiles])
+    for name in dict.fromkeys(name for profile in profiles for name in profile):
+        values = np.array([profile[name] for profile in profiles if name in profile])
         deviation = 1.4826 * float(np.median(np.abs(values - np.median(values))))
         allowed = max(TRAIT_DEVIATIONS * deviation, LEAST_TRAIT_DIFFERENCE)
         result[name] = [round(float(np.median(values)), 3), round(allowed, 3)]
@@ -91,6 +91,7 @@ def unlike_cohort(prepared: Prepared, cohort: CohortProfile) -> tuple[str, ...]:
     The skew of FLAIR or DWI is never too far off, because a large lesion alone can turn it round.
     """
     profile = contrast_profile(prepared)
+    cohort = {name: usual for name, usual in cohort.items() if name in profile}
 
     def distance(swap: dict[str, str]) -> float:
         return sum(abs(profile[_renamed(name, swap)] - typical) for name, (typical, _) in cohort.items())

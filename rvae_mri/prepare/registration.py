@@ -1,4 +1,4 @@
-"""Linear registration by Mattes mutual information, from coarse to fine, in SimpleITK.
+"""Rigid registration by Mattes mutual information, from coarse to fine, in SimpleITK.
 
 Samples are seeded and summed on one thread, so the result is the same on every run.
 """
@@ -9,7 +9,6 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
 from rvae_mri.geometry import Array, Volume
-from rvae_mri.prepare.cuts import cut_planes, within
 from rvae_mri.prepare.lattice import working_grid
 from rvae_mri.prepare.scan import moved, sample
 from rvae_mri.resample import resample
@@ -28,23 +27,8 @@ def match_shapes(fixed: Volume, moving: Volume) -> Array:
     motion = from_matvec(np.eye(3), _centroid_mm(fixed) - _centroid_mm(moving))
     for spacing_mm in (6.0, 3.0):
         target, source = _padded(fixed, spacing_mm), _padded(moving, spacing_mm)
-        motion = _search(_method(spacing_mm, target.data.size), target, source, motion, rigid=True)
+        motion = _search(_method(spacing_mm, target.data.size), target, source, motion)
     return motion
-
-
-def match_template(template: Volume, brain: Volume) -> Array:
-    """The affine from a brain's world to the template's, comparing nothing beyond a cut through it."""
-    outline = _padded(brain.holding(brain.data != 0), 3.0)
-    planes = cut_planes(outline.holding(outline.data > 0.5))
-    levels = {mm: (_padded(brain, mm), _padded(template, mm)) for mm in (6.0, 3.0)}
-    motion = from_matvec(np.eye(3), _centroid_mm(brain) - _centroid_mm(template))
-    for rigid in (True, False):
-        for spacing_mm, (target, source) in levels.items():
-            seen = target.holding(within(planes, target.grid))
-            method = _method(spacing_mm, int(np.count_nonzero(seen.data)))
-            method.SetMetricFixedMask(_mask(seen))
-            motion = _search(method, target, source, motion, rigid)
-    return np.linalg.inv(motion)
 
 
 def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, float]:
@@ -53,7 +37,7 @@ def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, 
     method = _method(3.0, target.data.size)
     method.SetMetricAsMeanSquares()
     method.SetMetricSamplingStrategy(method.NONE)
-    motion = _search(method, target, source, start, rigid=True)
+    motion = _search(method, target, source, start)
     # Interpolation swells an outline evenly, by less than a voxel of this grid; that does not count.
     differing = np.abs(resample(moved(source, motion), target.grid) - target.data) > 0.9
     return motion, float(differing.sum() / target.data.sum())
@@ -69,15 +53,15 @@ def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array) -> 
         method = _method(spacing_mm, int(np.count_nonzero(target.data)))
         method.SetMetricFixedMask(_mask(target))
         method.SetMetricMovingMask(_mask(moved(source, motion)))
-        motion = _search(method, target, source, motion, rigid=True)
+        motion = _search(method, target, source, motion)
     return motion
 
 
-def _search(method: Any, target: Volume, source: Volume, start: Array, rigid: bool) -> Array:
+def _search(method: Any, target: Volume, source: Volume, start: Array) -> Array:
     import SimpleITK as sitk
 
     centre_mm = apply_affine(target.affine, (np.array(target.grid.shape) - 1) / 2)
-    transform = sitk.Euler3DTransform() if rigid else sitk.AffineTransform(3)
+    transform = sitk.Euler3DTransform()
     transform.SetCenter(centre_mm.tolist())
     method.SetInitialTransform(transform, inPlace=True)
     try:

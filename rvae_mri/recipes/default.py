@@ -1,76 +1,250 @@
-"""The default recipe: learn to remove simulated lesions, from tissue that is not suspected of real ones."""
+"""The default method: a VAE that knows anatomy learns to remove lesions, and decides with the evidence."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import avg_pool2d, interpolate, softplus
 
-from rvae_mri.config import Settings
-from rvae_mri.inference.prediction import Predictor
+from rvae_mri import filters
+from rvae_mri.config import PLANES, Settings
+from rvae_mri.errors import SettingsError
+from rvae_mri.geometry import Array
+from rvae_mri.inference.prediction import Prediction, Predictor
+from rvae_mri.model.likelihoods import Likelihood
+from rvae_mri.model.multiscale import STRIDE, Multiscale
+from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import Prepared
-from rvae_mri.recipes.deviation import deviation
-from rvae_mri.recipes.painting import LesionPainter, vary_scanner
-from rvae_mri.recipes.roster import Roster
-from rvae_mri.recipes.suspicion import suspect
-from rvae_mri.recipes.task import CohortTask, plane_axes
-from rvae_mri.training.step import Batch
+from rvae_mri.recipes import examples, hemispheres
+from rvae_mri.recipes.decision import THRESHOLD, decide
+from rvae_mri.recipes.evidence import Evidence, Witness, witnesses
+from rvae_mri.recipes.examples import KINDS, SLICES, Context, Patches
+from rvae_mri.recipes.method import Maps, Method
+from rvae_mri.recipes.painting import Canvas, Draws, LesionPainter
+from rvae_mri.recipes.residual import either_kind, excess
+from rvae_mri.recipes.scan import Scan
+from rvae_mri.training.beta import Probe, beta_unit
+
+MOST_ANISOTROPY = 1.5
+STEPS_A_SUBJECT, STEP_RANGE = 150, (1500, 6000)
+FEWEST_FOR_USUAL = 3
+"""The median of fewer subjects would be one person's brain, and says no more than the mirror."""
+CLEAR_EXCESS = 0.3
+"""Past about this share of the tissue's intensity, a larger residual is no more evidence of a lesion."""
 
 
-class LesionTask(CohortTask):
-    extra_channels = 2  # the probability of a lesion, and the weight as healthy tissue
-    suspect_weight = 0.5  # of a suspected real lesion in the head's loss, beside a simulated one
-    averaged = 0.5  # the head relabels the cohort each round, and noisy weights would teach it their mistakes
+class LesionBatch(NamedTuple):
+    painted: Tensor  # the network's input: slices with simulated lesions, then their context
+    original: Tensor  # x: the middle slice before painting
+    present: Tensor  # its contrasts
+    simulated: Tensor  # s: where each kind of lesion was painted
+    suspected: Tensor  # π: where the evidence finds each kind
+    weight: Tensor  # w: how far the voxel is trusted as healthy
 
-    def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
-        super().__init__(predictor, roster, settings, device)
-        lesions, scans = settings.lesions, settings.preparation
-        assert lesions.radius_mm != "auto" and scans.spacing_mm != "auto"
-        self._spacing_mm = scans.spacing_mm
-        self._deviations: dict[int, Tensor] = {}
+
+class DefaultMethod(Method[Patches, LesionBatch]):
+    trust = 0.5
+    """Of a suspected real lesion in the lesion head's loss, beside a simulated one."""
+
+    def __init__(self, settings: Settings, device: torch.device):
+        self._contrasts, lesions = settings.preparation.contrasts, settings.lesions
+        super().__init__(settings, device)
+        assert lesions.radius_mm != "auto"
         self._paint = LesionPainter(
-            scans.contrasts,
-            lesions.polarity,
-            lesions.radius_mm,
-            scans.spacing_mm,
-            lesions.simulated_fraction,
-            device,
+            self._contrasts, lesions.polarity, lesions.radius_mm, lesions.simulated_fraction, device
         )
 
-    def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
-        z = deviation(images, brain, prepared.contrasts, self.settings.lesions.polarity, self._spacing_mm)
-        self._deviations[len(self.pool.volumes)] = z.half()
-        return images, brain.nonzero()
+    @property
+    def threshold(self) -> float | None:
+        return THRESHOLD if self.settings.network.anatomy and self.settings.has_head else None
 
-    def begin_round(self, index: int) -> None:
-        super().begin_round(index)
-        self.relabel(index)
+    @property
+    def beta_candidates(self) -> tuple[float, ...]:
+        return (0.025, 0.05, 0.1, 0.2) if self.settings.objective.per == "element" else ()
 
-    def relabel(self, index: int) -> None:
-        """Decide afresh which voxels are suspect. Each subject is seen in one plane, a new one each round."""
-        planes = plane_axes(self.settings)
-        for slot, (volume, (images, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
-            if not self.settings.lesions.outlier_weights:
-                volume[-2] = 0
-                continue
-            plane = planes[(index + slot) % len(planes)]
-            head = self.predictor(images, [plane]).lesion if index and self.predictor.has_head else None
-            volume[-2], volume[-1] = suspect(self._deviations[slot].float(), brain, head, self._spacing_mm)
+    @classmethod
+    def defaults(cls, settings: Settings, voxel_sizes_mm: Array) -> dict[str, Any]:
+        if settings.outliers.kinds:
+            raise SettingsError(
+                "outliers.kinds is for the larsen network; multiscale paints its own lesions."
+            )
+        planes = {plane for size_mm in voxel_sizes_mm for plane in _square_planes(size_mm.tolist())}
+        whole = settings.preparation.slices == "all"
+        return {
+            "scoring.planes": tuple(PLANES[plane] for plane in sorted(planes)) if whole else ("axial",),
+            "scoring.median_voxels": tuple(filters.neighbourhood(np.median(voxel_sizes_mm, 0).tolist())),
+            "lesions.radius_mm": (1.5, 35.0),
+            "training.steps": int(np.clip(STEPS_A_SUBJECT * len(voxel_sizes_mm), *STEP_RANGE)),
+        }
 
-    def draw(self, generator: Generator) -> Batch:
-        side, slices = self.settings.lesions.patch_size, self.predictor.slices
-        patches = self.pool.draw(
-            self.settings.training.batch_size, (slices, side, side), generator, mirror=True
+    def build(self, likelihood: Likelihood) -> Predictor:
+        shape, count = self.settings.network, len(self._contrasts)
+        context, logits = (examples.context_channels(count), len(KINDS)) if shape.anatomy else (0, 1)
+        network = Multiscale(
+            count, SLICES, likelihood.parameter_count, shape.width, shape.latent, context, logits
         )
-        brain = patches[:, self.contrasts]
-        images = vary_scanner(patches[:, : self.contrasts], brain, generator)
-        lesioned, simulated = self._paint(images, brain, generator)
-        middle = slices // 2
-        suspected, healthy = patches[:, -2:, middle].chunk(2, 1)
-        return lesioned.flatten(1, 2), images[:, :, middle], simulated, suspected, healthy
+        usual = torch.zeros(len(KINDS) * count * np.prod(hemispheres.SHAPE).item())
+        network.register_buffer("usual", usual, persistent=shape.anatomy)  # saved with the weights
+        return Predictor(network, likelihood, SLICES, STRIDE, self.settings.training.precision)
 
-    def loss(self, batch: Batch, generator: Generator) -> Tensor:
-        seen, original, simulated, suspected, healthy = batch
-        output = self.predictor.network(seen, generator)
-        loss = self.objective(output, original, healthy).mean() / healthy[0].numel()
-        positive, negative = simulated.maximum(self.suspect_weight * suspected), healthy * (1 - simulated)
-        cross_entropy = (positive + negative) * softplus(output.lesion_logit) - positive * output.lesion_logit
-        return loss + self.settings.lesions.head_weight * cross_entropy.mean()
+    def describe(self, prepared: Prepared) -> dict[Any, Tensor]:
+        found = self._witnesses(self._scan(prepared)).items()
+        return {(kind, witness.contrasts[0]): witness.peaks for kind, witness in found}
+
+    def survey(self, descriptions: Iterable[dict[Any, Tensor]]) -> None:
+        """What is usual at each place: the median, over all hemispheres, of the highest z near it."""
+        peaks: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
+        for description in descriptions:
+            for key, table in description.items():
+                peaks[key].append(table)
+        for key, tables in peaks.items():
+            if len(tables) >= FEWEST_FOR_USUAL:
+                self._usual(*key).copy_(torch.cat(tables).median(0).values)
+
+    def patches(self, prepared: Prepared, count: int, generator: Generator) -> Patches:
+        scan = self._scan(prepared)
+        evidence = self.evidence(scan)
+        labels, planes = self.labels(prepared, scan, evidence), self._planes(prepared)
+        return examples.cut_patches(scan, evidence, labels, planes, self.settings, count, generator)
+
+    def labels(self, prepared: Prepared, scan: Scan, evidence: dict[str, Evidence]) -> tuple[Tensor, Tensor]:
+        """π and w of `LesionBatch`."""
+        return examples.suspects(scan, evidence, self.settings)
+
+    def evidence(self, scan: Scan) -> dict[str, Evidence]:
+        found = self._witnesses(scan).items()
+        return {kind: witness.evidence(self._usual(kind, witness.contrasts[0])) for kind, witness in found}
+
+    def batch(self, patches: Patches, generator: Generator) -> LesionBatch:
+        draws, count = Draws(patches.images, generator), len(self._contrasts)
+        had = patches.spread.amax((2, 3), keepdim=True) > 0
+        present = _dropped(
+            had, self.settings.lesions.dropout_fraction * self.settings.preparation.is_ragged, draws
+        )
+        gain = (1 + 0.03 * draws.normal(count) + 0.03 * draws.normal(count, 2)) * present
+        images = patches.images * gain[:, :, None]
+        spread = patches.spread.sum((2, 3), keepdim=True) / (patches.spread > 0).sum(
+            (2, 3), keepdim=True
+        ).clamp(min=1)
+        canvas = Canvas(images, present, spread, patches.tissue, patches.free, patches.spacing_mm)
+        painted, simulated = self._paint(canvas, generator)
+        seen = painted.flatten(1, 2)
+        if self.settings.network.anatomy:
+            excuse = patches.excuse * (present[:, :1] == had[:, :1])  # it came from the first contrast
+            context = Context(
+                patches.expected, patches.spread, patches.mirror * present, excuse, patches.place
+            )
+            seen = torch.cat([seen, context.beside(painted[:, :, SLICES // 2], 1)], 1)
+        return LesionBatch(
+            seen, images[:, :, SLICES // 2], present, simulated, patches.suspected, patches.weight
+        )
+
+    def loss(self, batch: LesionBatch, objective: Objective, generator: Generator) -> Tensor:
+        """(Σ w D(x, decoder(z)) + kl_weight · KL) / pixels + head_weight · `head_loss`."""
+        output = self.network(batch.painted, generator)
+        elbo = (
+            objective(output, batch.original, batch.weight * batch.present).mean() / batch.weight[0].numel()
+        )
+        return elbo + self.settings.lesions.head_weight * head_loss(output.lesion_logit, batch, self.trust)
+
+    def probe(self, batch: LesionBatch, objective: Objective) -> Probe:
+        """This prior makes texture and no anatomy, so its fake outliers are the simulated lesions, and their
+        reconstructions should pass for the patches that were painted on."""
+        parts = batch.painted.split(self.settings.training.batch_size)
+        parameters, likelihood = (
+            torch.cat([self.network(part).parameters for part in parts]),
+            objective.likelihood,
+        )
+        weight = batch.weight * batch.present
+        unit = beta_unit(likelihood.log_density(parameters, batch.original) * weight, objective)
+        return Probe(
+            from_noise=likelihood.mean(parameters) * weight, generated=batch.original * weight, unit=unit
+        )
+
+    def maps(self, prepared: Prepared) -> Maps:
+        scan, anatomy = self._scan(prepared), self.settings.network.anatomy
+        images = examples.stacked(scan, scan.images, self._contrasts)
+        evidence = self.evidence(scan) if anatomy else {}
+        context = examples.context_of(scan, evidence, self._contrasts).beside(images, 0) if anatomy else None
+        seen = self.predictor(images, self._planes(prepared), context)
+        seen = seen._replace(
+            healthy=seen.healthy[[self._contrasts.index(name) for name in prepared.contrasts]]
+        )
+        scores = self._decided(scan, evidence, seen.lesion) if self.threshold else self._filtered(scan, seen)
+        return Maps(seen.healthy[0], *scores)
+
+    def _decided(self, scan: Scan, evidence: dict[str, Evidence], heads: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the subject's contrasts show one kind of lesion only, the other looks like it too."""
+        alike = heads.amax(0) if len(witnesses(scan)) == 1 else None
+        by_kind = {kind: heads[KINDS.index(kind)] if alike is None else alike for kind in evidence}
+        return either_kind(
+            {k: decide(evidence[k], by_kind[k], scan, self.settings.decision) for k in evidence}
+        )
+
+    def _filtered(self, scan: Scan, seen: Prediction) -> tuple[Tensor, Tensor]:
+        """The residual; with a lesion head, from 0 to 1 and high only where the two agree."""
+        widths, residual = (
+            self.settings.scoring.median_voxels,
+            torch.stack([*scan.images.values()]) - seen.healthy,
+        )
+        assert widths != "auto"
+        score, darker = excess(residual * scan.brain, list(scan.images), self.settings.lesions.polarity)
+        if self.settings.has_head:
+            score = seen.lesion[0] * torch.tanh(score / CLEAR_EXCESS)
+        return filters.median(score, widths) * scan.brain, darker
+
+    def _scan(self, prepared: Prepared) -> Scan:
+        return Scan(prepared, self.settings.evidence, self.device)
+
+    def _witnesses(self, scan: Scan) -> dict[str, Witness]:
+        """Of the kinds that are sought, or else of the one that the subject's contrasts show."""
+        found, polarity = witnesses(scan), self.settings.lesions.polarity
+        return found if polarity == "both" else {polarity: found.get(polarity) or next(iter(found.values()))}
+
+    def _usual(self, kind: str, contrast: str) -> Tensor:
+        tables = self.network.get_buffer("usual").view(len(KINDS), -1, *hemispheres.SHAPE)
+        return tables[KINDS.index(kind), self._contrasts.index(contrast)]
+
+    def _planes(self, prepared: Prepared) -> list[int]:
+        """The model's, but in a ragged cohort only those that suit this subject's voxels."""
+        planes, square = (
+            [PLANES.index(p) for p in self.settings.scoring.planes],
+            _square_planes(prepared.spacing_mm),
+        )
+        return (
+            ([plane for plane in planes if plane in square] or square)
+            if prepared.settings.is_ragged
+            else planes
+        )
+
+
+def head_loss(logit: Tensor, batch: LesionBatch, trust: float) -> Tensor:
+    """−a · max(s, trust·π) log p − w (1 − s) log(1 − p), with p = sigmoid(logit), summed over the kinds.
+
+    a rises from 1 inside a mass to 2 in a speck. A real lesion of one kind is half a negative for the other.
+    """
+    simulated, suspected = batch.simulated, batch.suspected
+    positive = simulated.maximum(trust * suspected)
+    negative = batch.weight.maximum(suspected.flip(1) / 2) * (1 - simulated)
+    if logit.shape[1] == 1:
+        positive, negative = positive.amax(1, keepdim=True), negative.amin(1, keepdim=True)
+    crowding = interpolate(avg_pool2d(avg_pool2d(positive, 4), 3, 1, 1), scale_factor=4.0, mode="bilinear")
+    positive = positive * (1 + (1 - 2 * crowding).clamp(min=0))
+    return ((positive + negative) * softplus(logit) - positive * logit).sum(1).mean()
+
+
+def _dropped(present: Tensor, fraction: float, draws: Draws) -> Tensor:
+    """In `fraction` of the patches each contrast has an even chance, and the luckiest always stays."""
+    luck = (draws.uniform(present.shape[1]) + 1) * present
+    return present & ((draws.uniform() >= fraction) | (luck > 1.5) | (luck == luck.amax(1, keepdim=True)))
+
+
+def _square_planes(spacing_mm: Iterable[float]) -> list[int]:
+    """Those with nearly square pixels: all three for isotropic scans, the acquired one for thick slices."""
+    sizes = list(spacing_mm)
+    pixels = [sizes[:plane] + sizes[plane + 1 :] for plane in range(3)]
+    stretch = [max(pixel) / min(pixel) for pixel in pixels]
+    return [plane for plane, ratio in enumerate(stretch) if ratio <= max(MOST_ANISOTROPY, min(stretch))]

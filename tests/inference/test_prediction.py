@@ -1,11 +1,11 @@
 import pytest
 import torch
+from rvae_mri.recipes.heatmap import excess
 from torch import nn
 
 from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.likelihoods import Gaussian
 from rvae_mri.model.vae import Output
-from rvae_mri.recipes.heatmap import excess
 
 
 class NextSlice(nn.Module):

@@ -1,6 +1,5 @@
 import pytest
 import torch
-
 from rvae_mri.recipes.deviation import deviation
 from rvae_mri.recipes.suspicion import suspect
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from rvae_mri.inference import filters
+from rvae_mri import filters
 
 VOLUME = torch.randn(9, 2, 11, generator=torch.Generator().manual_seed(0))
 

@@ -1,6 +1,5 @@
 """Small 3-D filters in torch, one axis at a time, so that they are fast on any device."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -23,15 +22,27 @@ def dilate(volume: Tensor, widths: Sequence[int]) -> Tensor:
     return _along_axes(volume, widths, _maximum)
 
 
-def local_mean(volume: Tensor, counted: Tensor, deviations: Sequence[float]) -> Tensor:
-    """The Gaussian-weighted mean of the `counted` voxels nearby, and 0 far from any."""
-    sums = torch.stack([volume * counted, counted.float()])
-    for deviation in deviations:
-        at = torch.arange(sums.shape[1], device=volume.device) / deviation
+def blur(volumes: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """A Gaussian over the last three axes, which takes nothing from beyond the array."""
+    for mm in spacing_mm:
+        at = torch.arange(volumes.shape[-3], device=volumes.device) * (mm / deviation_mm)
         distance = (at[:, None] - at).abs()
-        kernel = torch.exp(-distance.square() / 2).where(distance < 4, 0) / (deviation * math.sqrt(math.tau))
-        sums = torch.tensordot(sums, kernel, ([1], [0]))  # the axis that is done goes last
-    return sums[0] / (sums[1] + 1e-3)
+        kernel = torch.exp(-distance.clamp(max=4).square() / 2).where(distance < 4, 0)
+        volumes = torch.tensordot(
+            volumes, kernel / kernel.sum(0), ([-3], [0])
+        )  # the axis that is done goes last
+    return volumes
+
+
+def local_mean(volume: Tensor, weight: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """The weighted mean of the voxels nearby, and 0 far from any that count."""
+    total, count = blur(torch.stack([volume * weight, weight.float()]), deviation_mm, spacing_mm)
+    return total / (count + 1e-3)
+
+
+def step(x: Tensor) -> Tensor:
+    """The sigmoid, kept from the denormal floats that slow a CPU down."""
+    return x.clamp(min=-20).sigmoid()
 
 
 def _along_axes(volume: Tensor, widths: Sequence[int], combine: Callable[[list[Tensor]], Tensor]) -> Tensor:

@@ -1,0 +1,90 @@
+"""The subjects that can be trained on, handed out one at a time so that memory does not grow with them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from rvae_mri.config import PreparationSettings
+from rvae_mri.errors import StudyError, SubjectError
+from rvae_mri.parallel import default_workers, each_subject, parallel_map, sharing_cores
+from rvae_mri.prepare import Prepared, prepare
+from rvae_mri.prepare.quality import Profile, contrast_profile
+from rvae_mri.progress import Progress, counted, silent
+from rvae_mri.study import Subject
+
+Result = TypeVar("Result")
+
+KEPT_VOXELS = 32_000_000
+"""Prepared scans that stay in memory when there is no cache: about 30 brains at 1.5 mm, or 10 at 1 mm."""
+MOST_ON_A_GPU = 2  # more subjects at once would only fill the card's memory
+
+
+class Roster:
+    """Prepares every subject once, to learn whether it is usable."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        settings: PreparationSettings,
+        *,
+        cache: Path | None = None,
+        device: str = "cpu",
+        workers: int | None = None,
+        progress: Progress = silent,
+    ):
+        self._settings, self._cache, self._device = settings, cache, device
+        self._workers = min(workers or default_workers(), max(len(subjects), 1))
+        self.subjects: list[Subject] = []
+        self.keys: list[str] = []
+        self.profiles: list[Profile] = []
+        self.failed: dict[str, str] = {}
+        self._kept: dict[int, Prepared] = {}
+        with sharing_cores(self._workers) as take_share:
+
+            def attempt(subject: Subject) -> Prepared:
+                take_share()
+                return prepare(subject, settings, cache, device)
+
+            results = each_subject(attempt, subjects, self._workers)
+            for subject, result in counted(results, "Preparing", len(subjects), progress):
+                if isinstance(result, SubjectError):
+                    self.failed[subject.id] = str(result)
+                else:
+                    self._enrol(result)
+        if not self.subjects:
+            causes = "".join(f"\n{name}: {cause}" for name, cause in self.failed.items())
+            raise StudyError(f"No subject can be used for training.{causes}")
+
+    def sample(self, count: int, seed: int) -> list[int]:
+        """Up to `count` members, each as likely as any other."""
+        return sorted(np.random.default_rng(seed).permutation(len(self.subjects))[:count].tolist())
+
+    def map(self, function: Callable[[Prepared], Result], members: Sequence[int]) -> Iterator[Result]:
+        """In order, and in parallel."""
+        workers = min(self._workers, len(members) if self._device == "cpu" else MOST_ON_A_GPU)
+        with sharing_cores(workers) as take_share:
+
+            def apply(member: int) -> Result:
+                take_share()
+                return function(self._kept.get(member) or self._prepare_again(member))
+
+            yield from parallel_map(apply, members, workers)
+
+    def _prepare_again(self, member: int) -> Prepared:
+        subject = self.subjects[member]
+        try:
+            prepared = prepare(subject, self._settings, self._cache, self._device)
+        except SubjectError as error:
+            raise StudyError(f"{subject.id} could not be read again in training: {error}") from None
+        if prepared.key != self.keys[member]:
+            raise StudyError(f"The scans of {subject.id} changed during training. Run again.")
+        return prepared
+
+    def _enrol(self, prepared: Prepared) -> None:
+        if not self._cache and sum(kept.brain.size for kept in self._kept.values()) < KEPT_VOXELS:
+            self._kept[len(self.subjects)] = prepared
+        self.subjects.append(prepared.subject)
+        self.keys.append(prepared.key)
+        self.profiles.append(contrast_profile(prepared))

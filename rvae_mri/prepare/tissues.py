@@ -1,0 +1,78 @@
+"""What the template holds at each place, at 2 mm, as tensors."""
+
+import threading
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import avg_pool3d, grid_sample
+
+from rvae_mri.prepare.template import load_template
+
+CELL_MM = 2.0
+_IN_THE_VENTRICLES_MM = ((-8, 4, 18), (8, 4, 18))
+_LOADING = threading.Lock()
+
+
+class Tissues(NamedTuple):
+    """The first three are probabilities, which add up to 1 inside the brain and to 0 outside."""
+
+    grey: Tensor
+    white: Tensor
+    fluid: Tensor
+    depth_mm: Tensor
+    """Below the brain's surface; negative outside."""
+    ventricle_mm: Tensor
+    """From the lateral ventricles; 0 inside them."""
+
+
+def tissues_at(positions_mm: Tensor) -> Tissues:
+    """At (3, ...) template positions."""
+    return Tissues(*look_up(template_maps(positions_mm.device), positions_mm))
+
+
+def template_maps(device: torch.device) -> Tensor:
+    """(5, X, Y, Z), in the order of `Tissues`."""
+    with _LOADING:
+        return _template_maps(device)
+
+
+def look_up(maps: Tensor, positions_mm: Tensor) -> Tensor:
+    """Interpolate maps that lie on the lattice of `template_maps`."""
+    first_mm = load_template("t1").affine[:3, 3]
+    halves_mm = CELL_MM * (np.array(maps.shape[1:]) - 1) / 2
+    at = [(positions_mm[i] - first_mm[i] - halves_mm[i]) / halves_mm[i] for i in (2, 1, 0)]
+    found = grid_sample(
+        maps[None], torch.stack(at, -1).view(1, 1, 1, -1, 3), padding_mode="border", align_corners=True
+    )
+    return found.view(len(maps), *positions_mm.shape[1:])
+
+
+@cache
+def _template_maps(device: torch.device) -> Tensor:
+    t1 = load_template("t1")
+    fine = np.stack([t1.data > 0, load_template("grey").data, load_template("white").data], dtype=np.float32)
+    outline, grey, white = avg_pool3d(torch.from_numpy(fine), 3, 2, 1).numpy()
+    brain = ndimage.binary_fill_holes(outline > 0.5)
+    outline[ndimage.binary_erosion(brain)] = 1
+    inside, outside = (ndimage.distance_transform_edt(side, CELL_MM) for side in (brain, ~brain))
+    depth_mm = np.where(brain, inside - CELL_MM / 2, CELL_MM / 2 - outside)
+    fluid = np.clip(1 - grey - white, 0, 1)
+    ventricles = _lateral_ventricles((fluid > 0.5) & (depth_mm > 14), t1.affine[:3, 3])
+    maps = [grey * outline, white * outline, fluid * outline, depth_mm]
+    maps.append(ndimage.distance_transform_edt(~ventricles, CELL_MM))
+    return torch.from_numpy(np.stack(maps, dtype=np.float32)).to(device)
+
+
+def _lateral_ventricles(deep_fluid: np.ndarray, first_mm: np.ndarray) -> np.ndarray:
+    """They open into the cisterns only at the midline and below z = 0."""
+    x, _, z = (
+        first + CELL_MM * at
+        for first, at in zip(first_mm, np.indices(deep_fluid.shape, sparse=True), strict=True)
+    )
+    labels, _ = ndimage.label(deep_fluid & (np.abs(x) >= 3) & (z > 0))
+    seeds = ((np.array(_IN_THE_VENTRICLES_MM) - first_mm) / CELL_MM).astype(int)
+    return np.isin(labels, labels[*seeds.T])
