@@ -1,42 +1,28 @@
 """Each method as a preset with changes. Two of them also swap the network or the labels."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
-from rvae_mri.recipes.roster import Roster
 from torch import Generator, Tensor, nn
 
-from rvae_mri import Detector, Settings, Study, load_settings, train
-from rvae_mri.detector.calibration import calibrate
-from rvae_mri.detector.networks import build_predictor
-from rvae_mri.detector.plan import derive
-from rvae_mri.inference.prediction import Predictor
+from rvae_mri import Detector
+from rvae_mri.config import override
+from rvae_mri.inference.prediction import Prediction, Predictor
+from rvae_mri.model.likelihoods import Likelihood
 from rvae_mri.model.vae import Output
 from rvae_mri.prepare import Prepared
-from rvae_mri.recipes.default import LesionTask
-from rvae_mri.study import read_lesion_mask
-from rvae_mri.training.devices import seeded
-
-PLAIN = {"outlier_weights": False, "simulated_fraction": 0, "head_weight": 0}
-METHODS: dict[str, tuple[str, dict[str, Any]]] = {
-    "default": ("default", {}),
-    "cpu": ("cpu", {}),
-    "paper": ("paper", {"slices": "all"}),
-    "plain-vae": ("cpu", PLAIN),
-    "beta-vae": ("cpu", PLAIN | {"beta": 0.5}),
-    "student-t-vae": ("cpu", PLAIN | {"likelihood": "student_t"}),
-    "monai-autoencoder": ("cpu", PLAIN),
-    "true-masks": ("cpu", {}),
-    "no-weights": ("cpu", {"outlier_weights": False}),
-    "beta-weights": ("cpu", {"outlier_weights": False, "beta": 0.5}),
-    "no-simulation": ("cpu", {"simulated_fraction": 0}),
-    "no-head": ("cpu", {"head_weight": 0}),
-}
+from rvae_mri.recipes.default import DefaultMethod
+from rvae_mri.recipes.evidence import Evidence
+from rvae_mri.recipes.examples import KINDS
+from rvae_mri.recipes.scan import Scan
+from rvae_mri.scoring.subject import Case
 
 
-class MonaiAutoencoder(nn.Module):
+class MonaiNetwork(nn.Module):
     def __init__(self, contrasts: int, slices: int):
         from monai.networks.nets import AutoEncoder
 
@@ -50,45 +36,70 @@ class MonaiAutoencoder(nn.Module):
         return Output(mean, mean.new_zeros(len(x)), torch.zeros_like(mean[:, :1]))
 
 
-class Supervised(LesionTask):
+class MonaiAutoencoder(DefaultMethod):
+    def build(self, likelihood: Likelihood) -> Predictor:
+        ours = super().build(likelihood)
+        network = MonaiNetwork(len(self.settings.preparation.contrasts), ours.slices)
+        network.register_buffer("usual", ours.network.get_buffer("usual"), persistent=False)
+        return replace(ours, network=network)
+
+
+class Supervised(DefaultMethod):
     """The ceiling: the true masks in place of the suspected lesions. Only this benchmark trains on masks."""
 
-    suspect_weight = 1.0
+    trust = 1.0
 
-    def __init__(self, predictor: Predictor, roster: Roster, settings: Settings, device: torch.device):
-        super().__init__(predictor, roster, settings, device)
-        self.truths: dict[int, Tensor] = {}
-
-    def admit(self, prepared: Prepared, images: Tensor, brain: Tensor) -> tuple[Tensor, Tensor]:
-        assert prepared.subject.lesion_mask
-        truth, _ = read_lesion_mask(prepared.subject.lesion_mask, prepared.grid)
-        self.truths[len(self.pool.volumes)] = torch.from_numpy(truth & prepared.brain)
-        return super().admit(prepared, images, brain)
-
-    def relabel(self, index: int) -> None:
-        for slot, (volume, (_, brain)) in enumerate(zip(self.pool.volumes, self.scans(), strict=True)):
-            truth = self.truths[slot].to(self.device)
-            volume[-2], volume[-1] = truth, brain & ~truth
+    def labels(self, prepared: Prepared, scan: Scan, evidence: dict[str, Evidence]) -> tuple[Tensor, Tensor]:
+        """A true lesion is of the kind for which it holds more evidence."""
+        subject = prepared.subject
+        if subject.lesion_mask is None:
+            return super().labels(prepared, scan, evidence)
+        drawn, _ = Case(subject, subject.lesion_mask, prepared.motions).truth(prepared.grid)
+        truth = torch.from_numpy(drawn & prepared.brain).to(self.device)
+        likeliest = max(evidence, key=lambda kind: float(evidence[kind].z[truth].sum()))
+        found = torch.stack([truth & (kind == likeliest) for kind in KINDS])
+        return found.float(), (scan.brain & ~truth).float()[None]
 
 
-def trained(study: Study, method: str, changes: dict[str, Any], device: str, cache: Path) -> Detector:
-    preset, own = METHODS[method]
-    wanted = load_settings(preset, own | changes)
-    if method not in ("monai-autoencoder", "true-masks"):
-        return train(study, wanted, device=device, cache=cache)
-    # One step settles the preparation and the subjects; the real training follows on the same loop.
-    sketch = train(study, wanted, overrides={"steps": 1}, device=device, cache=cache)
-    roster = Roster(
-        [study[name] for name in sketch.training.subjects], sketch.settings.preparation, cache=cache
-    )
-    settings, _ = derive(wanted.model_copy(update={"preparation": sketch.settings.preparation}), roster)
-    predictor = build_predictor(settings, sketch.device)
-    if method == "monai-autoencoder":
-        with seeded(settings.training.seed):
-            network = MonaiAutoencoder(len(settings.preparation.contrasts), predictor.slices)
-        predictor = replace(predictor, network=network.to(sketch.device))
-    task = (Supervised if method == "true-masks" else LesionTask)(predictor, roster, settings, sketch.device)
-    task.fit()
-    settings, threshold = calibrate(task)
-    card = sketch.card.model_copy(update={"settings": settings, "threshold": threshold})
-    return Detector(card, predictor, sketch.device)
+class Variant(NamedTuple):
+    preset: str
+    changes: dict[str, Any]
+    method: type[DefaultMethod] | None = None
+
+
+PLAIN = {"anatomy": False, "outlier_weights": False, "simulated_fraction": 0, "head_weight": 0}
+METHODS = {
+    "default": Variant("default", {}),
+    "cpu": Variant("cpu", {}),
+    "paper": Variant("paper", {"slices": "all"}),
+    "plain-vae": Variant("cpu", PLAIN),
+    "beta-vae": Variant("cpu", PLAIN | {"beta": 0.5}),
+    "student-t-vae": Variant("cpu", PLAIN | {"likelihood": "student_t"}),
+    "monai-autoencoder": Variant("cpu", PLAIN, MonaiAutoencoder),
+    "true-masks": Variant("cpu", {}, Supervised),
+    "no-anatomy": Variant("cpu", {"anatomy": False}),
+    "no-weights": Variant("cpu", {"outlier_weights": False}),
+    "no-simulation": Variant("cpu", {"simulated_fraction": 0}),
+}
+
+
+@dataclass(frozen=True)
+class _OnePass(Predictor):
+    made: list[Prediction] = field(default_factory=list)
+
+    def __call__(self, images: Tensor, planes: Sequence[int], context: Tensor | None = None) -> Prediction:
+        if not self.made:
+            self.made.append(super().__call__(images, planes, context))
+        return self.made[0]
+
+
+def with_and_without_head(detector: Detector) -> tuple[Detector, Detector | None]:
+    """The detector and its evidence alone, if it has any. They share work: use them on one subject."""
+    if not (isinstance(detector.method, DefaultMethod) and detector.method.threshold):
+        return detector, None
+    whole: Any = copy(detector.method)
+    whole.predictor = _OnePass(**vars(whole.predictor))
+    whole._scan, whole.evidence = cache(detector.method._scan), cache(detector.method.evidence)
+    headless = copy(whole)
+    headless.settings = override(whole.settings, {"decision.head_gain": (0, 0)})
+    return replace(detector, method=whole), replace(detector, method=headless)
