@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Volume
-from rvae_mri.prepare.head import extract_brain, is_head
-from rvae_mri.prepare.scan import measured, trim
+from rvae_mri.geometry import Array, Volume
+from rvae_mri.prepare.head import extract_brain, head_sized, is_head
+from rvae_mri.prepare.intensity import UNDO
+from rvae_mri.prepare.scan import measured, trim, volume_ml
+from rvae_mri.prepare.values import require_distinct, unwrapped, with_zero_background
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
+from rvae_mri.study.headers import is_oriented
 
 EXTENT_MM = (3, 600)
+SAME_STRIPPING = 1.1  # a scan up to this many times the size of a stripped reference has no skull either
 
 
 @dataclass(frozen=True)
@@ -28,31 +33,77 @@ class Scans:
     brain: Volume
     outline: Volume
     notes: tuple[str, ...]
+    flags: tuple[str, ...]
 
 
-def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None) -> Scans:
+class _Checked(NamedTuple):
+    whole: Volume
+    trimmed: Volume
+    notes: list[str]
+    flags: list[str]
+
+
+def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None, guided: bool) -> Scans:
     """The brain is the user's mask; else a head's extracted one; else all that the reference measured."""
-    images, notes = {}, []
-    for name, volume in volumes.items():
-        images[name], not_finite = _clean(volume, subject.images[name].path)
-        if not_finite:
-            notes.append(f"{not_finite} voxels of {name} are not finite.")
-    heads = tuple(name for name, volume in volumes.items() if is_head(volume, images[name]))
-    name, reference = next(iter(volumes.items()))
-    path = subject.images[name].path
+    reference = next(iter(volumes))
+    read = {
+        name: _checked(name, volume, subject.images[name].path, guided, name == reference and mask is None)
+        for name, volume in volumes.items()
+    }
+    images = {name: scan.trimmed for name, scan in read.items()}
+    require_distinct(
+        subject, {name: scan.whole.data for name, scan in read.items() if head_sized(scan.trimmed)}
+    )
+    heads, whole = _heads(read, guided), read[reference].whole
+    brain = whole.holding(_brain(whole, subject.images[reference].path, mask, reference in heads))
+    notes = [note for scan in read.values() for note in scan.notes]
+    if mask is not None:
+        notes.append("The supplied brain mask was used.")
+    elif reference in heads:
+        notes.append(f"The brain was extracted from {reference}, which is not skull-stripped.")
+    flags = [flag for scan in read.values() for flag in scan.flags]
+    if unoriented := [name for name, volume in volumes.items() if not is_oriented(volume.header)]:
+        flags.append(f"orientation unknown (none in the header of {', '.join(unoriented)})")
+    return Scans(images, heads, brain, trim(brain), tuple(notes), tuple(flags))
+
+
+def _checked(name: str, volume: Volume, path: Path, mend: bool, finds_the_brain: bool) -> _Checked:
+    volume, offset = with_zero_background(volume) if head_sized(volume) else (volume, 0)
+    if offset and finds_the_brain:
+        raise SubjectError(
+            f"The background of {path} is {offset:.4g}, not 0, as after an offset or z-scoring. {UNDO}"
+        )
+    flags = [f"intensities doubtful (the background of {name} is {offset:.4g})"] if offset else []
+    notes = []
+    if mend and (mended := unwrapped(volume)):
+        volume = mended
+        notes.append(f"The brightest voxels of {name} had wrapped round to negative, and were restored.")
+    trimmed, not_finite = _clean(volume, path)
+    if not_finite:
+        notes.append(f"{not_finite} voxels of {name} are not finite.")
+    return _Checked(volume, trimmed, notes, flags)
+
+
+def _brain(reference: Volume, path: Path, mask: Volume | None, has_skull: bool) -> Array:
     if mask is not None:
         brain = resample(mask.holding(mask.data > 0.5), reference.grid, nearest=True)
         if not brain.any():
             raise SubjectError(f"The brain mask is empty, or lies outside {path}.")
-    elif name in heads:
-        try:
-            brain = extract_brain(reference)
-        except SubjectError as error:
-            raise SubjectError(f"{path} is not skull-stripped, and {error}") from error
-        notes.append(f"The brain was extracted from {name}, which is not skull-stripped.")
-    else:
-        brain = measured(reference.data)
-    return Scans(images, heads, reference.holding(brain), trim(reference.holding(brain)), tuple(notes))
+        return brain
+    try:
+        return extract_brain(reference) if has_skull else measured(reference.data)
+    except SubjectError as error:
+        raise SubjectError(f"{path} is not skull-stripped, and {error}") from error
+
+
+def _heads(read: dict[str, _Checked], guided: bool) -> tuple[str, ...]:
+    """Below the bright fluid at the surface of a stripped ADC map, tissue can pass for bone."""
+    heads = [name for name, scan in read.items() if is_head(scan.whole, scan.trimmed)]
+    reference = next(iter(read))
+    if guided and heads and reference not in heads:
+        largest_ml = SAME_STRIPPING * volume_ml(read[reference].trimmed)
+        heads = [name for name in heads if volume_ml(read[name].trimmed) > largest_ml]
+    return tuple(heads)
 
 
 def _clean(volume: Volume, path: Path) -> tuple[Volume, int]:

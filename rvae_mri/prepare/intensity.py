@@ -9,6 +9,7 @@ from rvae_mri.geometry import Array
 LIMIT = 10.0
 # Interpolation leaves under 1% of a brain negative; z-scoring leaves about half.
 MOST_NEGATIVE = 0.2
+UNDO = "Lesions are found by ratios of intensity: give the scan as it was before that step."
 
 
 def find_scales(images: dict[str, Array], known: dict[str, Array], normalisation: str) -> dict[str, float]:
@@ -25,7 +26,7 @@ def _scale(name: str, values: Array, normalisation: str) -> float:
     if share > MOST_NEGATIVE:
         raise SubjectError(
             f"{share:.0%} of the brain is zero or negative in {name}, as after z-scoring or subtraction. "
-            "Lesions are found by ratios of intensity: give the scan as it was before that step."
+            + UNDO
         )
     middle = int((0.95 if normalisation == "p95" else 0.5) * (values.size - 1))
     return float(np.partition(values, middle)[middle])

@@ -8,17 +8,19 @@ import numpy as np
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import SettingsError, SubjectError
 from rvae_mri.files import digest
-from rvae_mri.geometry import Array, Grid
+from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare import intensity, lattice
 from rvae_mri.prepare.alignment import align
 from rvae_mri.prepare.anatomy import Anatomy
 from rvae_mri.prepare.bias import bias_field, guided_bias_fields
 from rvae_mri.prepare.brain import Scans, find_brain
 from rvae_mri.prepare.cache import fetch, store
+from rvae_mri.prepare.head import head_sized
 from rvae_mri.prepare.prepared import Prepared
-from rvae_mri.prepare.quality import assess
+from rvae_mri.prepare.quality import Quality, assess
 from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
 from rvae_mri.prepare.spacing import working_spacing_mm
+from rvae_mri.prepare.values import intensity_flags, require_distinct
 from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
 
@@ -50,7 +52,7 @@ def prepare(
         volumes = {name: read_volume(subject.images[name]) for name in _contrasts(subject, settings)}
         mask = read_volume(subject.brain_mask) if subject.brain_mask else None
     with stage("preparation"):
-        scans = find_brain(subject, volumes, mask)
+        scans = find_brain(subject, volumes, mask, settings.guided)
         if settings.guided and mask is None and next(iter(volumes)) in scans.heads:
             from rvae_mri.prepare.scalp import without_scalp  # like the fit, it imports torch
 
@@ -85,7 +87,11 @@ def _prepare(
     brain = sample_brain(scans.outline, whole, grid)
     images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
     _check_overlap(subject, images, brain)
-    anatomy, fields = _anatomy_and_bias(images, brain, whole, _biased(scans, settings), settings, device)
+    doubts = _check_values(subject, images, brain) if head_sized(scans.outline) else []
+    masked = next(iter(scans.images.values())) if subject.brain_mask else None
+    anatomy, fields, fit = _anatomy_and_bias(
+        images, Volume(brain, whole.affine), masked, _biased(scans, settings), settings, device
+    )
     images |= {name: images[name] / field for name, field in fields.items()}
     stack, scales, missing = _stack(images, brain, settings.normalisation)
     quality = assess(scans, alignment, missing)
@@ -103,9 +109,9 @@ def _prepare(
         scales=tuple(scales.values()),
         bias=np.ones((), np.float16) if bias is None else lattice.cut(bias, grid.shape).astype(np.float16),
         motions=alignment.motions,
-        flags=quality.flags,
+        flags=(*quality.flags, *doubts, *fit.flags),
         notes=(*scans.notes, *alignment.notes),
-        measures=quality.measures,
+        measures=quality.measures | fit.measures,
     )
 
 
@@ -117,22 +123,24 @@ def _biased(scans: Scans, settings: PreparationSettings) -> list[str]:
 
 def _anatomy_and_bias(
     images: dict[str, Array],
-    brain: Array,
-    grid: Grid,
+    brain: Volume,
+    masked: Volume | None,
     biased: list[str],
     settings: PreparationSettings,
     device: str,
-) -> tuple[Anatomy, dict[str, Array]]:
+) -> tuple[Anatomy, dict[str, Array], Quality]:
     """A first bias field lets the template be fitted, and the template then tells lesions from bias."""
+    from rvae_mri.prepare.misfit import judge_fit
     from rvae_mri.prepare.template_fit import fit_template
 
     scales = intensity.find_scales(images, {name: image != 0 for name, image in images.items()}, "tissue")
     fields = {name: bias_field(images[name]) for name in biased}
     levelled = [image / (fields.get(name, 1) * scales[name]) for name, image in images.items()]
-    anatomy = fit_template(levelled, brain, grid, settings.warp_mm, device)
+    anatomy = fit_template(levelled, brain.data, brain.grid, settings.warp_mm, device)
     if settings.guided:
-        fields = guided_bias_fields({name: images[name] / scales[name] for name in biased}, grid, anatomy)
-    return anatomy, fields
+        scaled = {name: images[name] / scales[name] for name in biased}
+        fields = guided_bias_fields(scaled, brain.grid, anatomy)
+    return anatomy, fields, judge_fit(levelled, brain, anatomy, masked, device)
 
 
 def _grids(outline: Grid, settings: PreparationSettings) -> tuple[Grid, Grid]:
@@ -160,6 +168,12 @@ def _stack(
         missing[name] = fill_gaps(image, brain) / int(np.count_nonzero(brain))
         stack[channel] = intensity.normalise(image, scales[name])
     return stack, scales, missing
+
+
+def _check_values(subject: Subject, images: dict[str, Array], brain: Array) -> list[str]:
+    """On one grid, a copy shows even if it was reoriented or resampled."""
+    require_distinct(subject, images)
+    return intensity_flags(images, brain)
 
 
 def _check_overlap(subject: Subject, images: dict[str, Array], brain: Array) -> None:

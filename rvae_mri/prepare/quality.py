@@ -11,6 +11,8 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.alignment import Alignment
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.prepared import Prepared
+from rvae_mri.prepare.scan import volume_ml
+from rvae_mri.prepare.site import is_site_trait, outside, site_traits, usual_range
 
 THICK_MM = 2.95  # 3 mm, as headers round it
 THICK_RATIO = 1.5
@@ -28,6 +30,7 @@ LEAST_SWAP_GAIN = 0.3
 
 Profile = dict[str, float]
 CohortProfile = dict[str, list[float]]
+"""A site trait's lower and upper limit; any other's median, and how far from it a subject may lie."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,8 @@ class Quality:
 
 def assess(scans: Scans, alignment: Alignment, missing: dict[str, float]) -> Quality:
     """`missing` holds the share of the brain that lay beyond each contrast's scan."""
-    brain_ml = _volume_ml(scans.outline)
-    flags = []
+    brain_ml = volume_ml(scans.outline)
+    flags = list(scans.flags)
     if thick := [f"{name} {_slice_mm(scan):.1f} mm" for name, scan in scans.images.items() if _thick(scan)]:
         flags.append(f"thick slices ({', '.join(thick)})")
     if gaps := _coverage_gaps(scans, missing):
@@ -57,6 +60,10 @@ def assess(scans: Scans, alignment: Alignment, missing: dict[str, float]) -> Qua
 
 
 def contrast_profile(prepared: Prepared) -> Profile:
+    return _contrast_traits(prepared) | site_traits(prepared)
+
+
+def _contrast_traits(prepared: Prepared) -> Profile:
     """Traits from -1 to 1 that tell contrasts apart, whatever the scanner's gain and offset.
 
     For each contrast, the skew of its quantiles: fluid gives T1 a dark tail and T2 a bright one. For each
@@ -75,38 +82,47 @@ def contrast_profile(prepared: Prepared) -> Profile:
 
 
 def cohort_profile(profiles: Sequence[Profile]) -> CohortProfile:
-    """Each trait's median, and how far from it a subject may lie."""
     result = {}
     for name in dict.fromkeys(name for profile in profiles for name in profile):
-        values = np.array([profile[name] for profile in profiles if name in profile])
-        deviation = 1.4826 * float(np.median(np.abs(values - np.median(values))))
-        allowed = max(TRAIT_DEVIATIONS * deviation, LEAST_TRAIT_DIFFERENCE)
-        result[name] = [round(float(np.median(values)), 3), round(allowed, 3)]
+        values = [profile[name] for profile in profiles if name in profile]
+        result[name] = usual_range(name, values) if is_site_trait(name) else _centre_and_reach(values)
     return result
 
 
+def _centre_and_reach(values: Sequence[float]) -> list[float]:
+    centre = float(np.median(values))
+    deviation = 1.4826 * float(np.median(np.abs(np.subtract(values, centre))))
+    return [round(centre, 3), round(max(TRAIT_DEVIATIONS * deviation, LEAST_TRAIT_DIFFERENCE), 3)]
+
+
 def unlike_cohort(prepared: Prepared, cohort: CohortProfile) -> tuple[str, ...]:
-    """A flag if two contrasts would fit the training cohort better swapped, or else if a trait is far off.
+    """A flag if two contrasts look swapped; else for another scanner or protocol; else for an odd contrast.
 
-    The skew of FLAIR or DWI is never too far off, because a large lesion alone can turn it round.
+    The skew of FLAIR or DWI is never odd, because a large lesion alone can turn it round.
     """
-    profile = contrast_profile(prepared)
-    cohort = {name: usual for name, usual in cohort.items() if name in profile}
-
-    def distance(swap: dict[str, str]) -> float:
-        return sum(abs(profile[_renamed(name, swap)] - typical) for name, (typical, _) in cohort.items())
-
-    swaps = [{one: other, other: one} for one, other in combinations(prepared.contrasts, 2)]
-    best = min(swaps, key=distance, default={})
-    if distance({}) - distance(best) > LEAST_SWAP_GAIN:
-        return (f"contrast unlike the training cohort ({' and '.join(best)} look swapped)",)
+    profile = _contrast_traits(prepared)
+    usual = {name: limits for name, limits in cohort.items() if name in profile}
+    if swap := _better_swapped(prepared.contrasts, profile, usual):
+        return (f"contrast unlike the training cohort ({' and '.join(swap)} look swapped)",)
     set_by_lesions = {name for name in prepared.contrasts if CONTRASTS[name].bright == 1}
     odd = [
         name
-        for name, (typical, allowed) in cohort.items()
+        for name, (typical, allowed) in usual.items()
         if name not in set_by_lesions and abs(profile[name] - typical) > allowed
     ]
+    ranges = {name: limits for name, limits in cohort.items() if is_site_trait(name)}
+    if ranges and (foreign := outside(site_traits(prepared), ranges)):
+        return (f"unlike the training cohort ({', '.join(foreign + odd)})",)
     return (f"contrast unlike the training cohort ({', '.join(odd)})",) if odd else ()
+
+
+def _better_swapped(contrasts: Sequence[str], profile: Profile, usual: CohortProfile) -> dict[str, str]:
+    def distance(swap: dict[str, str]) -> float:
+        return sum(abs(profile[_renamed(name, swap)] - typical) for name, (typical, _) in usual.items())
+
+    swaps = [{one: other, other: one} for one, other in combinations(contrasts, 2)]
+    best = min(swaps, key=distance, default={})
+    return best if distance({}) - distance(best) > LEAST_SWAP_GAIN else {}
 
 
 def _renamed(trait: str, swap: dict[str, str]) -> str:
@@ -118,7 +134,7 @@ def _coverage_gaps(scans: Scans, missing: dict[str, float]) -> list[str]:
     gaps = [
         f"{name} lacks {share:.0%} of the brain" for name, share in missing.items() if share > MOST_MISSING
     ]
-    stripped = {name: _volume_ml(scan) for name, scan in scans.images.items() if name not in scans.heads}
+    stripped = {name: volume_ml(scan) for name, scan in scans.images.items() if name not in scans.heads}
     reference = next(iter(scans.images))
     if reference in stripped and (share := stripped[reference] / max(stripped.values())) < LEAST_OF_OTHERS:
         gaps.append(f"{reference} holds {share:.0%} of the brain in the other scans")
@@ -130,10 +146,6 @@ def _coverage_gaps(scans: Scans, missing: dict[str, float]) -> list[str]:
 def _cut_off(brain: Array) -> bool:
     areas = (np.count_nonzero(brain, axis=others) for others in ((1, 2), (0, 2), (0, 1)))
     return any(max(area[0], area[-1]) > CUT_FACE * area.max() for area in areas)
-
-
-def _volume_ml(scan: Volume) -> float:
-    return int(np.count_nonzero(scan.data)) * scan.grid.voxel_ml
 
 
 def _slice_mm(scan: Volume) -> float:

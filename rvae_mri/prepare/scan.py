@@ -21,6 +21,10 @@ def measured(data: Array) -> Array:
     return np.isfinite(data) & (data != 0)
 
 
+def volume_ml(scan: Volume) -> float:
+    return int(np.count_nonzero(scan.data)) * scan.grid.voxel_ml
+
+
 def trim(volume: Volume) -> Volume:
     """A volume that is not all 0, upright and without empty margins: one array for all 48 orientations."""
     turned = upright(volume)

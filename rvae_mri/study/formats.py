@@ -15,6 +15,7 @@ from typing import IO, Any
 import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.analyze import AnalyzeImage
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.nifti1 import Nifti1Header
@@ -150,6 +151,8 @@ def _other(path: Path) -> Stored:
         header = geometry_of(image.header, _spatial(shape))
     else:
         header = geometry_from(image.affine, _spatial(shape))
+        if isinstance(image, AnalyzeImage) and np.allclose(image.affine, image.header.get_base_affine()):
+            header["qform_code"] = header["sform_code"] = 0  # it holds no more than its voxel sizes
     proxy, dtype = image.dataobj, image.get_data_dtype()
     end = proxy.offset + math.prod(shape) * dtype.itemsize
     is_long_enough = partial(_holds, Path(image.file_map["image"].filename), end)

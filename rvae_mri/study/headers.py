@@ -31,6 +31,11 @@ def geometry_from(affine: Array, shape: tuple[int, ...]) -> Nifti1Header:
     return header
 
 
+def is_oriented(header: Nifti1Header) -> bool:
+    """With neither code set, left and right are only nibabel's guess."""
+    return bool(header["sform_code"] or header["qform_code"])
+
+
 def affine_mm(header: Nifti1Header) -> Array:
     """nibabel's rule (the sform, else the qform, else the voxel sizes), in millimetres."""
     affine = header.get_best_affine()

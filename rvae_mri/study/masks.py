@@ -7,6 +7,7 @@ from nibabel.volumeutils import shape_zoom_affine
 from rvae_mri.errors import SubjectError
 from rvae_mri.geometry import Array, Grid, Volume, bounding_box
 from rvae_mri.resample import resample
+from rvae_mri.study.headers import is_oriented
 from rvae_mri.study.images import read_volume
 from rvae_mri.study.source import Source
 
@@ -84,8 +85,7 @@ def _require_placed(mask: Volume, grid: Grid, source: Source) -> None:
     if mask.grid.close_to(grid):
         return
     same_shape = mask.grid.shape == grid.shape
-    coded = mask.header["sform_code"] or mask.header["qform_code"]
-    if not coded or (same_shape and (_is_stand_in(mask.grid) or _is_stand_in(grid))):
+    if not is_oriented(mask.header) or (same_shape and (_is_stand_in(mask.grid) or _is_stand_in(grid))):
         raise SubjectError(
             f"{source.path} cannot be placed on the scan, because one of the two has no orientation in its "
             "header. Check that they overlay voxel for voxel, and save both with the same header."
