@@ -8,7 +8,7 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.agreement import LEAST_INFORMATION, Probe
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.head import head_sized
-from rvae_mri.prepare.registration import match_outlines, match_shapes, match_tissue
+from rvae_mri.prepare.registration import match_outlines, match_shapes, match_tissue, tissue_levels
 from rvae_mri.prepare.scan import moved
 
 # A misfit above this is a few millimetres; up to it, it is what published co-registered data sets show.
@@ -43,11 +43,13 @@ def align(scans: Scans) -> Alignment:
     if not head_sized(scans.outline) or not len(probe.points_mm):
         return Alignment(scans.images, {}, {}, ())
     images, motions, displacements_mm, doubtful = dict(scans.images), {}, {}, []
+    levels: list[Volume] = []
     for name, scan in others:
         raw = name in scans.heads or reference_name in scans.heads
         if not raw and probe.misfit(scan) <= (CLEAR_MISFIT if probe.coverage(scan) >= SHARED_OUTLINE else 1):
             continue
-        motion = _register(reference, scans.outline, scan, probe, raw)
+        levels = levels or tissue_levels(reference, scans.outline)
+        motion = _register(reference, levels, scan, probe, raw)
         needed = max(LEAST_INFORMATION, LEAST_INFORMATION_KEPT * probe.information(scan))
         displacement_mm = probe.displacement_mm(motion)
         if displacement_mm >= SMALLEST_MOTION_MM and probe.information(moved(scan, motion)) >= needed:
@@ -57,12 +59,13 @@ def align(scans: Scans) -> Alignment:
     return Alignment(images, motions, displacements_mm, tuple(doubtful))
 
 
-def _register(reference: Volume, brain: Volume, scan: Volume, probe: Probe, raw: bool) -> Array:
+def _register(reference: Volume, levels: list[Volume], scan: Volume, probe: Probe, raw: bool) -> Array:
     """The better of two searches: from where the headers put the scan, and from where its shape does."""
     by_shape = match_shapes(reference, scan)
     if not raw:
         by_outline, difference = match_outlines(reference, scan, by_shape)
         if difference <= SAME_OUTLINE and probe.misfit(moved(scan, by_outline)) <= CLEAR_MISFIT:
             return by_outline  # registered and stripped together once, and displaced since
-    motions = [match_tissue(reference, brain, scan, start) for start in (np.eye(4), by_shape)]
+    own_levels = tissue_levels(scan)
+    motions = [match_tissue(levels, own_levels, start) for start in (np.eye(4), by_shape)]
     return max(motions, key=lambda motion: probe.information(moved(scan, motion)))

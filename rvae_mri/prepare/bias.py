@@ -43,8 +43,8 @@ def _robust_fit(design: Array, values: Array) -> Array:
     residuals = values - np.median(values)
     for _ in range(_ITERATIONS):
         deviation = max(1.4826 * np.median(np.abs(residuals)), 1e-3)
-        root_weight = np.maximum(1 - (residuals / (_CUT * deviation)) ** 2, 0)
-        coefficients = np.linalg.lstsq(design * root_weight[:, None], values * root_weight, rcond=None)[0]
+        weighted = design.T * np.maximum(1 - (residuals / (_CUT * deviation)) ** 2, 0) ** 2
+        coefficients = np.linalg.lstsq(weighted @ design, weighted @ values, rcond=None)[0]
         residuals = values - design @ coefficients
     return coefficients
 

@@ -15,6 +15,7 @@ from rvae_mri.resample import resample
 
 # By voxel size in mm: the number of samples, and the step in mm at which the search stops.
 _LEVELS = {6.0: (8_000, 0.1), 3.0: (15_000, 0.04), 1.5: (40_000, 0.015)}
+_TISSUE_MM = (3.0, 1.5)
 _MARGIN_MM = 12
 
 
@@ -43,13 +44,19 @@ def match_outlines(fixed: Volume, moving: Volume, start: Array) -> tuple[Array, 
     return motion, float(differing.sum() / target.data.sum())
 
 
-def match_tissue(fixed: Volume, brain: Volume, moving: Volume, start: Array) -> Array:
+def tissue_levels(scan: Volume, brain: Volume | None = None) -> list[Volume]:
+    """What `match_tissue` compares of a scan, from coarse to fine: all of it, or what lies in the brain."""
+    levels = []
+    for spacing_mm in _TISSUE_MM:
+        grid = working_grid((brain or scan).grid, (spacing_mm,) * 3)
+        levels.append(Volume(sample(scan, grid) * (resample(brain, grid) > 0.5 if brain else 1), grid.affine))
+    return levels
+
+
+def match_tissue(fixed: list[Volume], moving: list[Volume], start: Array) -> Array:
     """Refine a rigid `start`, comparing only what both scans measured inside the brain."""
     motion = start
-    for spacing_mm in (3.0, 1.5):
-        grid, own_grid = (working_grid(volume.grid, (spacing_mm,) * 3) for volume in (brain, moving))
-        target = Volume(sample(fixed, grid) * (resample(brain, grid) > 0.5), grid.affine)
-        source = Volume(sample(moving, own_grid), own_grid.affine)
+    for spacing_mm, target, source in zip(_TISSUE_MM, fixed, moving, strict=True):
         method = _method(spacing_mm, int(np.count_nonzero(target.data)))
         method.SetMetricFixedMask(_mask(target))
         method.SetMetricMovingMask(_mask(moved(source, motion)))

@@ -29,15 +29,14 @@ def trim(volume: Volume) -> Volume:
     """A volume that is not all 0, upright and without empty margins: one array for all 48 orientations."""
     turned = upright(volume)
     part = crop(turned, bounding_box(turned.data != 0))
-    return part.holding(np.ascontiguousarray(part.data))
+    return part.holding(np.asfortranarray(part.data))  # the order in which it is resampled
 
 
 def sample(scan: Volume, grid: Grid) -> Array:
     """The scan on another grid: the mean of the measured voxels near each point, or 0 if there are none."""
-    total = resample(scan, grid)
     if grid.same_as(scan.grid):
-        return total
-    weight = resample(scan.holding(scan.data != 0), grid)
+        return scan.data.astype(np.float32, order="C")
+    total, weight = resample(scan, grid), resample(scan.holding(scan.data != 0), grid)
     return np.divide(total, weight, out=np.zeros(grid.shape, np.float32), where=weight > LEAST_WEIGHT)
 
 

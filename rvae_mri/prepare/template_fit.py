@@ -166,7 +166,7 @@ def _compare(images: Tensor, priors: Tensor, level: _Level, supple: Tensor | Non
     """Weights are Cauchy's. For a warp, wide misfits lose more, except fluid beside the ventricles."""
     outline, cover = images[-1], priors.sum(0)
     scans, inside = images[:-1] / outline.clamp(min=0.05), (outline > 0.9) & (cover > 0.7)
-    shares = normalize(priors + 0.007, p=1, dim=0)
+    shares = (priors + 0.007) / (cover + 3 * 0.007)
     intensities, spread = _intensities(scans, shares, inside)
     predicted = torch.tensordot(intensities.T, shares, 1)
     residual = scans / spread[:, None, None, None] - predicted
