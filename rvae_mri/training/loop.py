@@ -1,13 +1,11 @@
 """The one training loop."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel
 
 from rvae_mri.config import TrainingSettings
 from rvae_mri.errors import TrainingError
@@ -18,7 +16,6 @@ from rvae_mri.training.devices import enough_memory
 from rvae_mri.training.step import Step, Task
 
 STEPS_BETWEEN_SYNCS = 50
-STEPS_BETWEEN_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -43,16 +40,14 @@ def fit(
     *,
     device: torch.device,
     rounds: int = 1,
-    averaged: float = 0.0,
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> History:
     """Train `network` on `task`, and leave it in eval mode.
 
     The steps are split into rounds. Each round starts from the weights, the optimiser and its own seed
-    alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does. It ends
-    with the mean of the weights over the last `averaged` share of its steps. Every step is taken, even if
-    the checkpoint comes from a run with other rounds.
+    alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does. Every
+    step is taken, even if the checkpoint comes from a run with other rounds.
     """
     steps = _steps(settings)
     rounds = min(rounds, steps)
@@ -71,17 +66,11 @@ def fit(
         network.train()
         seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
         step.generator.manual_seed(int(seed))
-        average = None
         for at in range(max(start, len(done)), stop):
             losses[at] = step(learning_rate(settings, at))
-            if stop - at <= averaged * (stop - start) and (stop - at) % STEPS_BETWEEN_SAMPLES == 1:
-                average = average or AveragedModel(network, multi_avg_fn=_running_mean, use_buffers=True)
-                average.update_parameters(network)
             if device.type == "cpu" or at % STEPS_BETWEEN_SYNCS == 0 or at + 1 == stop:
                 _require_finite(losses[: at + 1])
                 progress("Training", at + 1, steps)
-        if average:
-            network.load_state_dict(average.module.state_dict())
         distributed.average(buffer for buffer in network.buffers() if buffer.is_floating_point())
         if checkpoint and stop < steps and distributed.rank() == 0:
             checkpoint.save(network, step.optimiser, losses[:stop])
@@ -95,12 +84,6 @@ def learning_rate(settings: TrainingSettings, at: int) -> float:
     rising = (at + 1) / max(settings.warmup_steps, 1)
     falling = (1 - at / _steps(settings)) / settings.decay_fraction if settings.decay_fraction else 1
     return settings.learning_rate * min(1, rising, falling)
-
-
-def _running_mean(means: Sequence[Tensor], latest: Sequence[Tensor], count: Tensor | int) -> None:
-    """torch's own fails on the integer counters of batch normalisation."""
-    if means[0].is_floating_point():
-        torch._foreach_lerp_(list(means), list(latest), 1 / (int(count) + 1))
 
 
 def _steps(settings: TrainingSettings) -> int:

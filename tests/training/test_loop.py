@@ -88,17 +88,6 @@ def test_resuming_under_other_rounds_takes_every_step(tmp_path):
     assert taken == list(range(7, 25)) and min(history.losses) > 0
 
 
-def test_a_round_ends_with_the_mean_of_its_sampled_weights():
-    toy, seen = Toy(), []
-
-    def keep(*_):
-        seen.append({name: value.clone() for name, value in toy.network.state_dict().items()})
-
-    fit(toy.network, toy, SETTINGS, device=CPU, averaged=0.5, progress=keep)
-    for name in ("0.weight", "1.running_var"):
-        assert_close(toy.network.state_dict()[name], torch.stack([s[name] for s in seen[15::4]]).mean(0))
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_restored_checkpoint_is_not_left_mapped(tmp_path):
     checkpoint, toy = Checkpoint(tmp_path / "state", "key"), Toy()
