@@ -20,8 +20,10 @@ def test_dilation_is_scipys():
 
 
 def test_the_local_mean_is_a_normalised_gaussian_filter():
-    counted, deviations = VOLUME > -1, (2.1, 1.1, 3.1)
+    counted, spacing_mm = VOLUME > -1, (1.0, 2.0, 0.7)
+    deviations = [2.1 / mm for mm in spacing_mm]
     top, bottom = (
         ndimage.gaussian_filter(v.float(), deviations, mode="constant") for v in (VOLUME * counted, counted)
     )
-    assert filters.local_mean(VOLUME, counted, deviations).numpy() == pytest.approx(top / bottom, abs=0.01)
+    found = filters.local_mean(VOLUME, counted, 2.1, spacing_mm)
+    assert found.numpy() == pytest.approx(top / bottom, abs=0.01)

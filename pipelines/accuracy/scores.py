@@ -57,7 +57,7 @@ def _score(detector: Detector, subject: Subject, cache: Path, baselines: list[st
     maps, region = whole.detect_prepared(prepared).volumes, prepared.region
     mask, reference = region.holding(maps["mask"].data > 0), prepared.contrasts[0]
     scan = read_volume(subject.images[reference])
-    figures = {"flagged_ml": np.count_nonzero(mask.data) * region.grid.voxel_ml}
+    figures: Figures = {"flagged_ml": np.count_nonzero(mask.data) * region.grid.voxel_ml}
     if subject.lesion_mask is None:
         return Scored(figures | _reconstruction(scan, maps, np.zeros_like(mask.data)), None)
     case = Case(subject, subject.lesion_mask, prepared.motions)

@@ -59,9 +59,12 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 def _try_out(device: torch.device) -> None:
-    """A card that torch lists may still lack a driver or kernels for this build, so launch one."""
+    """A card that torch lists may still lack a driver or kernels for this build, so launch one.
+
+    It is a solver's, because torch loads those at their first use, which fails if threads race to it.
+    """
     try:
-        torch.ones(8, device=device).sum().item()
+        torch.linalg.solve(torch.ones(2, device=device).diag(), torch.ones(2, device=device)).sum().item()
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
         cause = re.split(r"\n|(?<=\.) ", str(error).strip(), maxsplit=1)[0].rstrip(".")
         is_taken = _is_out_of_memory(error) or "busy or unavailable" in cause

@@ -3,6 +3,7 @@ import pytest
 import rvae_mri
 
 TINY = {"width": 8, "batch_size": 4, "patch_size": 32, "steps": 6}
+OPTIONS = ("start_from", "previous", "checkpoint", "progress")
 
 
 @pytest.fixture(scope="session")
@@ -11,10 +12,17 @@ def study(cohort):
 
 
 @pytest.fixture(scope="session")
-def quickly(study):
-    def train(subjects=study, preset="cpu", start_from=None, previous=None, checkpoint=None, **changes):
-        options = {"start_from": start_from, "previous": previous, "checkpoint": checkpoint}
-        return rvae_mri.train(subjects, preset, overrides=TINY | changes, device="cpu", **options)
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def quickly(study, cache):
+    def train(subjects=study, preset="cpu", **changes):
+        options = {name: changes.pop(name) for name in OPTIONS if name in changes}
+        return rvae_mri.train(
+            subjects, preset, overrides=TINY | changes, device="cpu", cache=cache, **options
+        )
 
     return train
 

@@ -3,6 +3,7 @@
 import gc
 import math
 import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,9 @@ import torch
 import rvae_mri
 import rvae_mri.detector
 from rvae_mri import arrays
+from rvae_mri.config import PreparationSettings, override
+from rvae_mri.prepare import prepare
+from rvae_mri.recipes.default import FEWEST_FOR_USUAL, DefaultMethod
 from rvae_mri.training import loop, step
 from tests.training import taped_gpu as card
 from tests.training.taped_gpu import CARD, Graph, Refused, taped_gpu
@@ -22,11 +26,6 @@ RECIPES = {
     "robust": ("cpu", {"likelihood": "student_t", "beta": 0.1}),
     "paper": ("paper", {"field_of_view": 32, "slices": 4, "hidden": 8, "kinds": "blobs"}),
 }
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture
@@ -84,6 +83,43 @@ def test_detection_on_the_card_gives_the_cpus_maps(on_card, study, cache, tmp_pa
     expected = rvae_mri.Detector.load(tmp_path, "cpu").detect(study[0], cache=cache).heatmap.get_fdata()
     assert expected.any()
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_the_template_fit_on_the_card_is_the_cpus(detector, study):
+    with taped_gpu():
+        found = prepare(study[0], detector.settings.preparation, device=str(CARD))
+    expected = prepare(study[0], detector.settings.preparation)
+    assert np.abs(expected.anatomy.warp).max() > 1
+    np.testing.assert_array_equal(found.anatomy.warp, expected.anatomy.warp)
+    np.testing.assert_array_equal(found.images, expected.images)
+
+
+def test_the_scalp_is_removed_on_the_card_as_on_the_cpu(real_data):
+    head = rvae_mri.load_study(real_data / "glioma_clinical")[0]
+    settings = PreparationSettings(contrasts=("flair",), spacing_mm=(3, 3, 3))
+    with taped_gpu():
+        found = prepare(head, settings, device=str(CARD))
+    np.testing.assert_array_equal(found.brain, prepare(head, settings).brain)
+
+
+@pytest.mark.parametrize("given", ["flair t1 t2", "t2", "t1", "dwi adc"])
+def test_the_evidence_and_the_decision_on_the_card_are_the_cpus(detector, study, cache, given):
+    names = tuple(given.split())
+    channels = [{"flair": 0, "dwi": 0, "t1": 1, "adc": 1, "t2": 2}[name] for name in names]
+    whole = prepare(study[0], detector.settings.preparation, cache)
+    prepared = replace(whole, contrasts=names, images=whole.images[channels])
+    settings = override(detector.settings, {"contrasts": names, "precision": "float32"})
+
+    def heat(device):
+        method = DefaultMethod(settings, device)
+        method.survey([method.describe(prepared)] * FEWEST_FOR_USUAL)
+        method.patches(prepared, 4, step.Generator("cpu"))
+        return method.maps(prepared).heat.cpu().numpy()
+
+    with taped_gpu():
+        found = heat(CARD)
+    assert found.any()
+    np.testing.assert_allclose(found, heat(torch.device("cpu")), atol=1e-3)
 
 
 def test_arrays_are_fitted_on_the_card_as_on_the_cpu():

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import pytest
@@ -10,8 +9,8 @@ from rvae_mri.errors import SettingsError
 from rvae_mri.model_card import UNDERTRAINED, ModelCard
 from rvae_mri.study import Source
 from rvae_mri.study.identity import trained_on
+from tests.detector.pinned import FORMAT_1
 
-FORMAT_1 = Path(__file__).with_name("format_1")
 RELEASED_FINGERPRINT = "8acc7bfffed912459e13ef5afd8f2552377092274e925eb5135c507940f378e8"
 
 
@@ -59,8 +58,8 @@ def test_people_are_known_by_their_scans_also_through_fine_tuning(quickly, study
 def test_a_format_1_model_was_asked_for_what_it_did_not_derive():
     card = ModelCard.read(FORMAT_1)
     asked = {k: v for k, v in card.training.requested.items() if v not in ("auto", [])}
-    assert card.differences(load_settings("cpu", asked), None) == []
-    assert card.differences(load_settings("cpu", asked | {"training.steps": "auto"}), None) == [
+    assert card.differences(load_settings("default", asked), None) == []
+    assert card.differences(load_settings("default", asked | {"training.steps": "auto"}), None) == [
         "training.steps is 18 there but auto here"
     ]
 

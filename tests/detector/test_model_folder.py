@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ import torch
 
 from rvae_mri import Detector
 from rvae_mri.errors import ModelError
+from tests.detector.pinned import FORMAT_1
 
 
 @pytest.fixture
@@ -24,8 +24,10 @@ def edit(folder, change):
 def test_a_saved_model_gives_the_same_maps(detector, folder, study):
     loaded = Detector.load(str(folder), "cpu")
     assert loaded.card.model_dump(mode="json") == detector.card.model_dump(mode="json")
+    expected = detector.detect(study[0]).volumes
+    assert expected["mask"].data.any() and loaded.method.network.usual.any()
     for name, volume in loaded.detect(study[0]).volumes.items():
-        assert np.array_equal(volume.data, detector.detect(study[0]).volumes[name].data)
+        assert np.array_equal(volume.data, expected[name].data)
     assert sorted(file.suffix for file in folder.iterdir()) == [".json", ".safetensors"]
 
 
@@ -37,13 +39,12 @@ def test_saving_over_a_model_leaves_only_the_new_one(folder, quickly):
     assert len(list(folder.iterdir())) == 3
 
 
-def test_a_model_of_format_1_opens_and_predicts_what_it_did(study):
-    released = Detector.load(Path(__file__).with_name("format_1"), "cpu")
+def test_a_model_of_format_1_opens_and_predicts_what_it_did():
+    released = Detector.load(FORMAT_1, "cpu")
     images = 1 + 0.5 * torch.arange(3 * 8 * 9 * 10.0).sin().view(3, 8, 9, 10)
-    healthy, lesion = released.predictor(images, [0, 1, 2])
+    healthy, lesion = released.method.predictor(images, [0, 1, 2])
     assert healthy[:, 4, 4, 4].tolist() == pytest.approx([0.95806, 1.10761, 1.06474], abs=1e-4)
-    assert (lesion[4, 4, 4].item(), released.threshold) == pytest.approx((0.06529, 0.3), abs=1e-4)
-    assert released.detect(study[0]).heatmap.get_fdata().any()
+    assert (lesion[0, 4, 4, 4].item(), released.threshold) == pytest.approx((0.06529, 0.3), abs=1e-4)
 
 
 def weights(folder):

@@ -6,12 +6,19 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from torch import Generator
 
 import rvae_mri
+from rvae_mri.config import override
 from rvae_mri.detector import plan
+from rvae_mri.detector.learning import CohortTask
+from rvae_mri.detector.roster import Roster
 from rvae_mri.errors import SettingsError
-from rvae_mri.recipes import roster
+from rvae_mri.model_card import flattened
+from rvae_mri.prepare import template_fit
+from rvae_mri.recipes.default import DefaultMethod
 from rvae_mri.study import Source
+from tests.detector.pinned import FORMAT_1
 
 PAPER = {"preset": "paper", "spacing_mm": (4, 4, 4), "field_of_view": 48, "slices": 4, "hidden": 8}
 
@@ -30,6 +37,17 @@ def test_nothing_is_left_open_in_a_model(detector):
     assert any("radius_mm" in note for note in detector.training.notes)
 
 
+@pytest.mark.parametrize("preset", ["default", "cpu", "paper"])
+def test_the_planner_leaves_nothing_open_and_keeps_what_was_asked(study, preset):
+    planned = plan.make_plan(study, rvae_mri.load_settings(preset, {"median_voxels": (5, 5, 5)}))
+    still_auto = {key for key, value in flattened(planned.settings.model_dump()).items() if value == "auto"}
+    choices = {"training.precision", "preparation.bias"}  # "auto" is one of their values
+    assert still_auto - choices == ({"lesions.radius_mm"} if preset == "paper" else set())  # it paints none
+    assert planned.settings.preparation.contrasts == study.contrasts
+    assert planned.settings.scoring.median_voxels == (5, 5, 5)
+    assert "scoring.planes" in planned.derived and "scoring.median_voxels" not in planned.derived
+
+
 def test_training_leaves_the_callers_random_state_alone(quickly):
     before = torch.get_rng_state()
     quickly()
@@ -45,7 +63,7 @@ def test_a_model_is_reused_only_while_it_is_current(detector, quickly, study):
 def test_a_subject_that_fails_is_recorded_and_changes_no_weight(detector, quickly, study):
     broken = replace(study[0], id="5", person="5", problems=(f"{study.root / '5'} has no T2.",))
     again = quickly(replace(study, subjects=(*study, broken)), previous=detector)
-    assert again.predictor is detector.predictor
+    assert again.method is detector.method
     assert (again.training.failed, detector.training.failed) == ({"5": "5 has no T2."}, {})
 
 
@@ -101,31 +119,65 @@ def test_a_person_is_held_out_with_all_visits(quickly, study):
 
 
 def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(detector, study):
-    before = {name: value.clone() for name, value in detector.predictor.network.state_dict().items()}
+    before = {name: value.clone() for name, value in detector.method.network.state_dict().items()}
     tuned = rvae_mri.train(study[2:], start_from=detector, overrides={"seed": 5}, device="cpu")
-    torch.testing.assert_close(detector.predictor.network.state_dict(), before, rtol=0, atol=0)
-    for name, value in tuned.predictor.network.named_parameters():
+    torch.testing.assert_close(detector.method.network.state_dict(), before, rtol=0, atol=0)
+    for name, value in tuned.method.network.named_parameters():
         assert (value - before[name]).abs().max() < 0.01
-    assert any("median_voxels" in note for note in tuned.training.notes)
+    assert tuned.settings.training.steps == detector.settings.training.steps / 3
     assert tuned.training.started_from == detector.fingerprint != tuned.fingerprint
     with pytest.raises(SettingsError, match="contrasts is"):
         rvae_mri.train(study, start_from=detector, overrides={"contrasts": "flair"}, device="cpu")
 
 
-def test_a_cohort_too_large_for_memory_takes_turns_and_resumes(quickly, monkeypatch, tmp_path):
-    monkeypatch.setattr(roster, "HOST_VOXELS", 130_000)
-    loads, load = [], roster.Roster.load
-    monkeypatch.setattr(roster.Roster, "load", lambda self, group: loads.append(group) or load(self, group))
-    whole = quickly(checkpoint=tmp_path / "state")
-    assert max(map(len, loads)) < 4
-    assert set(itertools.chain(*loads)) == {0, 1, 2, 3}
-    loads.clear()
-    assert quickly(checkpoint=tmp_path / "state").fingerprint == whole.fingerprint
-    assert len(loads) == 1
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_the_pool_has_an_equal_share_of_everybody_and_one_size(detector, study, cache, count):
+    class Signed(DefaultMethod):
+        def patches(self, prepared, count, generator):
+            patches = super().patches(prepared, count, generator)
+            return patches._replace(weight=torch.full_like(patches.weight, int(prepared.subject.id)))
+
+    method = Signed(override(detector.settings, {"patches": 24, "steps": 1000}), detector.device)
+    pool = CohortTask.of(method, Roster(study[:count], detector.settings.preparation, cache=cache)).pool
+    drawn = pool.draw(600, Generator().manual_seed(0)).weight[:, 0, 0, 0]
+    assert len(pool) == 24
+    assert (drawn.long().bincount()[1:] / 600).tolist() == pytest.approx([1 / count] * count, abs=0.06)
 
 
-def test_a_scan_gives_the_same_map_in_all_48_orientations(quickly, study, tmp_path):
+def test_an_interrupted_training_resumes_to_the_same_model(detector, quickly, tmp_path):
+    taken = []
+
+    def stop_once(label, done, total):
+        if label == "Training":
+            taken.append(done)
+            if taken == [1, 2, 3, 4]:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        quickly(checkpoint=tmp_path / "state", progress=stop_once)
+    assert quickly(checkpoint=tmp_path / "state", progress=stop_once).fingerprint == detector.fingerprint
+    assert taken[4:] == [4, 5, 6]
+
+
+def test_a_format_1_model_is_fine_tuned_as_the_network_that_it_is(study, cache, tmp_path):
+    released = rvae_mri.Detector.load(FORMAT_1, "cpu")
+    options = {"overrides": {"learning_rate": 1e-3}, "device": "cpu", "cache": cache}
+    rvae_mri.train(study[:1], start_from=released, **options).save(tmp_path)
+    tuned = rvae_mri.Detector.load(tmp_path, "cpu")
+    before, after = (
+        torch.cat([p.flatten() for p in m.method.network.parameters()]) for m in (released, tuned)
+    )
+    assert 0 < (after - before).abs().max() < 0.01
+    assert tuned.training.started_from == released.fingerprint and not tuned.settings.network.anatomy
+    heatmaps = [
+        model.detect(study[0], cache=cache).heatmap.get_fdata().ravel() for model in (released, tuned)
+    ]
+    assert np.corrcoef(heatmaps)[0, 1] > 0.9
+
+
+def test_a_scan_gives_the_same_map_in_all_48_orientations(quickly, study, tmp_path, monkeypatch):
     detector = quickly(study[:1], contrasts="flair", planes="axial")
+    monkeypatch.setattr(template_fit, "STEPS", 1)  # one step is as quick to go wrong as ten
     upright = nib.as_closest_canonical(nib.load(study[0].images["flair"].path))
     expected = nib.as_closest_canonical(detector.detect(study[0]).heatmap).get_fdata()
     assert not np.allclose(expected, expected[::-1], atol=expected.max() / 10)

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from rvae_mri.recipes.heatmap import excess
 from torch import nn
 
 from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.likelihoods import Gaussian
 from rvae_mri.model.vae import Output
+from rvae_mri.recipes.residual import excess
 
 
 class NextSlice(nn.Module):
@@ -18,11 +18,23 @@ class NextSlice(nn.Module):
 def test_slices_go_in_with_their_neighbours_and_come_back_in_place(planes):
     images = torch.zeros(2, 7, 19, 12)
     images[:, 1:-1, 1:-1, 1:-1] = torch.rand(2, 5, 17, 10, generator=torch.Generator().manual_seed(0))
-    found = Predictor(NextSlice(), Gaussian(0.1), 3, 16, True, "float32")(images, planes)
+    found = Predictor(NextSlice(), Gaussian(0.1), 3, 16, "float32")(images, planes)
     torch.testing.assert_close(found.healthy, sum(images.roll(-1, p + 1) for p in planes) / len(planes))
-    torch.testing.assert_close(found.lesion, images[0].sigmoid())
+    torch.testing.assert_close(found.lesion, images[:1].sigmoid())
+
+
+@pytest.mark.parametrize("plane", range(3))
+def test_the_context_of_the_middle_slice_follows_the_images(plane):
+    class Last(nn.Module):
+        def forward(self, x):
+            assert x.shape[1] == 2 * 3 + 4
+            return Output(x[:, -2:], torch.zeros(len(x)), None)
+
+    context = torch.rand(4, 7, 19, 12, generator=torch.Generator().manual_seed(0))
+    found = Predictor(Last(), Gaussian(0.1), 3, 16, "float32")(torch.zeros(2, 7, 19, 12), [plane], context)
+    assert found.healthy.equal(context[2:]) and not len(found.lesion)
 
 
 @pytest.mark.parametrize(("polarity", "expected"), [("bright", [1, 0]), ("dark", [0, 1]), ("both", [1, 1])])
 def test_only_the_chosen_direction_counts(polarity, expected):
-    assert excess(torch.tensor([[1.0, -1.0]]), ["flair"], polarity).tolist() == expected
+    assert excess(torch.tensor([[1.0, -1.0]]), ["flair"], polarity)[0].tolist() == expected

@@ -86,6 +86,10 @@ class Placement(TorchFunctionMode):
             raise Refused("NumPy cannot see the card")
         elif from_card and name in MAKES_ITS_OWN_HELPERS:
             return _placed(function(*tree_map_only(Tensor, lambda t: _copy(t, False), args), **kwargs), True)
+        if name == "to" and isinstance(like := (*args[1:], None)[0], Tensor):
+            return self.__torch_function__(
+                function, types, (first, CARD if _on_card(like) else "cpu", like.dtype)
+            )
         named = [a for a in (*args[1:2], kwargs.get("device")) if isinstance(a, str | torch.device)]
         target = next((torch.device(a) for a in named if str(a).startswith("cuda")), None)
         if from_card and (name in ("cpu", "tolist") or (name == "to" and "cpu" in named)):

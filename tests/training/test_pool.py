@@ -1,39 +1,34 @@
-import pytest
+from typing import NamedTuple
+
 import torch
-from torch.nn.functional import pad
+from torch import Generator, Tensor
 
 from rvae_mri.training.pool import Pool
 
-CPU = torch.device("cpu")
+
+class Rows(NamedTuple):
+    image: Tensor
+    number: Tensor
 
 
-def volume(*shape, seed=0):
-    return torch.rand(2, *shape, generator=torch.Generator().manual_seed(seed)).half() + 1
+def rows(*numbers):
+    return Rows(torch.tensor(numbers)[:, None, None].expand(-1, 2, 3) / 4, torch.tensor(numbers))
 
 
-def cut(volume, centre, plane):
-    around = pad(volume.float(), [4] * 6)[(slice(None), *(slice(at, at + 9) for at in centre))]
-    return around.movedim(plane + 1, 1)[:, 3:6]
+def test_every_example_is_drawn_whole_and_the_spare_room_never():
+    pool = Pool(100)
+    pool.add(rows(1, 2))
+    pool.add(rows(3))
+    drawn = pool.draw(300, Generator().manual_seed(0))
+    assert len(pool) == 3 and drawn.image.dtype == torch.float32
+    assert drawn.image.equal(rows(*drawn.number.tolist()).image)
+    numbers, counts = drawn.number.unique(return_counts=True)
+    assert numbers.tolist() == [1, 2, 3] and counts.min() > 80
 
 
-@pytest.mark.parametrize("plane", range(3))
-def test_patches_are_slices_with_zeros_outside(plane):
-    volumes, centre = [volume(5, 6, 7), volume(9, 4, 8, seed=1)], (4, 0, 5)
-    pool = Pool(2, 600, 2, [plane], CPU)
-    for one in volumes:
-        pool.add(one, torch.tensor([centre]))
-    patches = pool.draw(40, (3, 9, 9), torch.Generator().manual_seed(0), mirror=True)
-    mirrored = [cut(one.flip(1), (one.shape[1] - 1 - centre[0], *centre[1:]), plane) for one in volumes]
-    expected = [cut(one, centre, plane) for one in volumes] + mirrored
-    matches = torch.tensor([[torch.equal(patch, option) for option in expected] for patch in patches])
-    assert matches.any(1).all()
-    assert matches.any(0).all()
-
-
-def test_a_cleared_pool_forgets_its_volumes():
-    pool = Pool(2, 100, 2, [2], CPU)
-    for _ in range(2):
-        pool.add(volume(3, 3, 3), torch.ones(1, 3, dtype=torch.long))
-    pool.clear()
-    pool.add(torch.full((2, 3, 3, 3), 7.0), torch.ones(1, 3, dtype=torch.long))
-    assert (pool.draw(20, (1, 3, 3), torch.Generator(), mirror=False) == 7).all()
+def test_changing_what_was_added_or_drawn_leaves_the_pool_alone():
+    pool, given = Pool(1), rows(2)
+    pool.add(given)
+    given.image.zero_()
+    pool.draw(1, Generator()).image.zero_()
+    assert (pool.draw(1, Generator()).image == 0.5).all()
