@@ -63,7 +63,7 @@ def main(arguments: list[str] | None = None) -> int:
         parts = (
             [parser.parse_args(shlex.split(line)) for line in plan] if options.part == "all" else [options]
         )
-        results: dict[str, Any] = {"machine": _machine(device)}
+        results: dict[str, Any] = {"machine": describe_machine(device)}
         print(results["machine"])
         with tempfile.TemporaryDirectory(dir=options.scratch) as work:
             data = options.data.resolve() if options.data else None
@@ -120,7 +120,7 @@ def _cell(value: object) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _machine(device: torch.device) -> str:
+def describe_machine(device: torch.device) -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
     card = [torch.cuda.get_device_name(device)] if device.type == "cuda" else []
     threads = f"{default_workers()} cores, {torch.get_num_threads()} torch threads"

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from rvae_mri.recipes.heatmap import heatmap
 from torch import Tensor
 
 from pipelines.experiments import figures
@@ -20,15 +19,14 @@ from pipelines.experiments.run import Case, Run, roc
 from rvae_mri.config import Settings, load_settings, override
 from rvae_mri.detector import Detector, train
 from rvae_mri.errors import StudyError
-from rvae_mri.inference.prediction import Prediction
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import prepare
+from rvae_mri.recipes.paper import AXIAL, residual_maps
 from rvae_mri.scoring.metrics import Curve
 from rvae_mri.simulate.outliers import add_outliers
 from rvae_mri.simulate.synthetic import write_cohort
 from rvae_mri.study import Study, load_study, read_lesion_mask
 
-AXIAL = (2,)
 SHOWN = 6
 PAPER_SIDE, SHORT_SIDE, PAPER_SUBJECTS = 128, 48, 119
 HEADLINE = ("vae", "rvae_voxel")
@@ -67,9 +65,9 @@ def _compare(run: Run, dataset: str, study: Study, seed: int, cache: Path) -> No
     headline_only = run.pick(quick=dataset == "blobs", short=seed > 0, full=False)
     for name in HEADLINE if headline_only else models:
         detector = train(study, override(settings, models[name]), device=run.device, cache=cache)
-        scans, objective = _held_out_scans(study, detector, cache), detector.settings.objective
-        healthy = detector.predictor(scans.images.to(detector.device), AXIAL).healthy.cpu()
-        curves[name], pictures[name] = _roc(scans, healthy, detector.settings), healthy[0] * scans.brain
+        scans, objective = held_out_scans(study, detector, cache), detector.settings.objective
+        healthy = detector.method.predictor(scans.images.to(detector.device), AXIAL).healthy.cpu()
+        curves[name], pictures[name] = curve_of(scans, healthy, detector.settings), healthy[0] * scans.brain
         weight = _effective_kl_weight(detector, scans)
         if name == "rvae_literal":
             models["vae_equal_kl"]["kl_weight"] = weight
@@ -77,7 +75,7 @@ def _compare(run: Run, dataset: str, study: Study, seed: int, cache: Path) -> No
         relative = weight / settings.objective.kl_weight
         run.record(case, seed, **_metrics(scans, healthy, curves[name]), relative_kl_weight=relative)
     flat = scans.images.max() if detector.settings.lesions.polarity == "dark" else 0
-    curves["flair"] = curve = _roc(scans, torch.zeros_like(healthy) + flat, detector.settings)
+    curves["flair"] = curve = curve_of(scans, torch.zeros_like(healthy) + flat, detector.settings)
     case = Case(dataset, "flair", "none", 0.0, fraction)
     run.record(case, seed, auroc=float(curve.auroc), auprc=float(curve.auprc))
     if seed == 0:
@@ -116,7 +114,7 @@ def _models(settings: Settings) -> dict[str, dict[str, Any]]:
     }
 
 
-def _held_out_scans(study: Study, detector: Detector, cache: Path) -> Scans:
+def held_out_scans(study: Study, detector: Detector, cache: Path) -> Scans:
     """With their real lesions, or with a simulated outlier in every slice."""
     settings = detector.settings
     subjects = [prepare(study[name], settings.preparation, cache) for name in detector.training.held_out]
@@ -134,8 +132,8 @@ def _held_out_scans(study: Study, detector: Detector, cache: Path) -> Scans:
     return Scans(images, brain, torch.from_numpy(np.concatenate(drawn, -1)) & brain)
 
 
-def _roc(scans: Scans, healthy: Tensor, settings: Settings) -> Curve:
-    scores = heatmap(scans.images, scans.brain, Prediction(healthy, None), settings)
+def curve_of(scans: Scans, healthy: Tensor, settings: Settings) -> Curve:
+    scores = residual_maps(scans.images, scans.brain, healthy, settings).heat
     return roc(scores[scans.brain].numpy(), scans.truth[scans.brain].numpy())
 
 
@@ -155,7 +153,7 @@ def _effective_kl_weight(detector: Detector, scans: Scans) -> float:
     slices, inside = (
         each.movedim(3, 0)[::4].to(detector.device) for each in (scans.images, scans.brain[None])
     )
-    output = detector.predictor.network(slices)
+    output = detector.method.network(slices)
     return Objective(detector.settings.objective).effective_kl_weight(output, slices, inside)
 
 

@@ -72,7 +72,7 @@ def timed(bench: Bench, words: Sequence[object], entry: str = "command") -> Row:
 def model_for(bench: Bench, kind: str) -> Path:
     model = bench.work / f"model-{kind}"
     if not model.exists():
-        timed(bench, ["train", bench.study(kind, 1), model, *_training(bench)])
+        timed(bench, ["train", bench.study(kind, 1), model, *training_options(bench)])
     return model
 
 
@@ -88,7 +88,7 @@ def _arguments(bench: Bench, command: str, kind: str, count: int) -> list[object
     study, out = bench.study(kind, count), _out(bench, kind, count)
     match command:
         case "train":
-            return [command, study, _fresh(bench.work / "model"), *_training(bench)]
+            return [command, study, _fresh(bench.work / "model"), *training_options(bench)]
         case "detect":
             return [command, study, _fresh(out), "--model", model_for(bench, kind), "--device", bench.device]
         case "evaluate":
@@ -98,7 +98,7 @@ def _arguments(bench: Bench, command: str, kind: str, count: int) -> list[object
         case "simulate":
             return [command, study, _fresh(bench.work / "simulated")]
         case "run":
-            return [command, study, _fresh(out), *_training(bench)]
+            return [command, study, _fresh(out), *training_options(bench)]
     return [command, study]
 
 
@@ -106,7 +106,7 @@ def _out(bench: Bench, kind: str, count: int) -> Path:
     return bench.work / f"out-{kind}-{count}"
 
 
-def _training(bench: Bench) -> list[object]:
+def training_options(bench: Bench) -> list[object]:
     return ["--device", bench.device, *(["--steps", bench.steps] if bench.steps else [])]
 
 

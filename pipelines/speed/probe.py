@@ -73,8 +73,10 @@ def main(result: str, entry: str, *words: str) -> None:
             call(*words)
         else:
             from rvae_mri.cli import app
+            from rvae_mri.memory import reusing_memory
 
-            app(list(words))
+            with reusing_memory():  # as the program does
+                app(list(words))
     finally:
         Path(result).write_text(
             json.dumps({"stages": stages.seconds, "began": stages.began, "peak_mb": peak_mb()})

@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from pipelines.speed.bench import Bench, Row
 from pipelines.speed.commands import model_for, results_for, timed
 from rvae_mri.geometry import Array
+from rvae_mri.memory import reusing_memory
 from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.study import Study, load_study
@@ -101,7 +102,9 @@ def _read(path: Path) -> Array:
     return nib.Nifti1Image.from_filename(path).get_fdata(dtype=np.float32)
 
 
+@reusing_memory()
 def _clocked(function: Callable[[], Result]) -> tuple[float, Result]:
+    """Both sides get the command line's allocator."""
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result

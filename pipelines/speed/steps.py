@@ -4,23 +4,22 @@ import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from rvae_mri.recipes.roster import Roster
-from rvae_mri.recipes.task import CohortTask
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from pipelines.speed.bench import Bench, Row
 from rvae_mri.config import Settings, load_settings, override
-from rvae_mri.detector.networks import build_task
-from rvae_mri.detector.plan import derive
+from rvae_mri.detector.learning import CohortTask
+from rvae_mri.detector.plan import make_plan
+from rvae_mri.detector.roster import Roster
 from rvae_mri.memory import reusing_memory
 from rvae_mri.model.precision import autocast
-from rvae_mri.prepare import resolve_preparation
+from rvae_mri.recipes import METHODS
 from rvae_mri.study import load_study
 from rvae_mri.training.devices import resolve_device
 from rvae_mri.training.loop import learning_rate
@@ -36,7 +35,7 @@ class Trial:
 
     name: str
     settings: Settings
-    roster: Roster
+    pooled: CohortTask
     device: torch.device
     warm_up: int
     steps: int
@@ -45,23 +44,23 @@ class Trial:
     def of(cls, bench: Bench, preset: str, changes: Mapping[str, Any], steps: int) -> "Trial":
         device, study = resolve_device(bench.device), load_study(bench.study("1mm", 2))
         warm_up = EAGER_CALLS + 2 if device.type == "cuda" else 2
-        settings = load_settings(preset, {**changes, "training.steps": warm_up + steps})
-        settings = settings.model_copy(
-            update={"preparation": resolve_preparation(study, settings.preparation)}
-        )
-        roster = Roster(study, settings.preparation, cache=bench.work / "cache")
-        return cls(preset, derive(settings, roster)[0], roster, device, warm_up, steps)
+        asked = load_settings(preset, {**changes, "training.steps": warm_up + steps})
+        settings = make_plan(study, asked).settings
+        roster = Roster(study, settings.preparation, cache=bench.work / "cache", device=str(device))
+        pooled = CohortTask.of(METHODS[settings.network.kind](settings, device), roster)
+        pooled.method.network.to("meta")  # only its pool is needed
+        return cls(preset, settings, pooled, device, warm_up, steps)
 
     def task(self, seed: int = 0) -> CohortTask:
         gc.collect()  # The loop before may still hold gigabytes.
         settings = override(self.settings, {"training.seed": seed})
-        task = build_task(settings, self.roster, self.device)
-        task.begin_round(0)
-        task.predictor.network.train()
-        return task
+        method = type(self.pooled.method)(settings, self.device)
+        method.network.train()
+        return replace(self.pooled, method=method)
 
+    @reusing_memory()
     def run(self, take_step: TakeStep) -> tuple[float, list[float]]:
-        """Samples a second, and the loss at every step."""
+        """Samples a second, and the loss at every step. Every loop gets the command line's allocator."""
         losses = torch.zeros(self.warm_up + self.steps, device=self.device)
         for at in range(len(losses)):
             if at == self.warm_up:
@@ -69,11 +68,10 @@ class Trial:
             losses[at] = take_step(learning_rate(self.settings.training, at))
         return self.steps * self.settings.training.batch_size / (_now(self.device) - start), losses.tolist()
 
-    @reusing_memory()
-    def run_tuned(self, task: CohortTask) -> tuple[float, list[float]]:
+    def run_tuned(self, task: CohortTask, capture: bool = True) -> tuple[float, list[float]]:
         """As `training.loop.fit` does."""
-        step = Step(task.predictor.network, task, task.settings.training, task.device)
-        step.generator.manual_seed(task.settings.training.seed)
+        step = Step(task.method.network, task, task.method.settings.training, self.device, capture)
+        step.generator.manual_seed(task.method.settings.training.seed)
         return self.run(step)
 
 
@@ -92,8 +90,8 @@ def compare_plain(trial: Trial) -> Iterator[Row]:
         "plain slices/s": plain,
         "tuned slices/s": tuned,
         "speed-up": tuned / plain,
-        "loss gap %": _gap(losses, plain_losses),
-        "seed gap %": _gap(losses, other_losses),
+        "loss gap %": gap(losses, plain_losses),
+        "seed gap %": gap(losses, other_losses),
         "TFLOP/s": tuned * flop / 1e12,
         "% of peak": 100 * tuned * flop / _peak(trial.device),
         "losses": {"plain": plain_losses, "tuned": losses, "tuned, another seed": other_losses},
@@ -103,9 +101,9 @@ def compare_plain(trial: Trial) -> Iterator[Row]:
 def compare_monai(trial: Trial) -> Iterator[Row]:
     """MONAI's network is given about the parameters and the arithmetic of ours; the rows show both."""
     task = trial.task()
-    slices = torch.cat([images.movedim(3, 0).float().cpu() for images, _ in task.scans()]).contiguous()
+    slices = task.pool.draw(max(len(task.pool), 2), torch.Generator(trial.device)).images.cpu()
     sample = slices[:2].to(trial.device)
-    ours = _size(task.predictor.network, sample) | {"slices/s": trial.run_tuned(task)[0]}
+    ours = _size(task.method.network, sample) | {"slices/s": trial.run_tuned(task)[0]}
     del task
     network = _monai_network(trial.settings, slices.shape[1:]).to(trial.device)
     theirs = _size(network, sample) | {"slices/s": trial.run(_monai(network, slices, trial))[0]}
@@ -116,15 +114,16 @@ def compare_monai(trial: Trial) -> Iterator[Row]:
 
 def _plain(task: CohortTask) -> TakeStep:
     """The loop of PyTorch's tutorials: float32, default layout and optimiser, the loss read each step."""
-    settings = task.settings.training
-    network = task.predictor.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    settings = task.method.settings.training
+    network = task.method.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=settings.weight_decay)
-    generator = torch.Generator(task.device).manual_seed(settings.seed)
+    generator = torch.Generator(task.method.device).manual_seed(settings.seed)
 
     def take_step(rate: float) -> float:
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
-        loss = task.loss(tuple(part.contiguous() for part in task.draw(generator)), generator)
+        batch = task.draw(generator)
+        loss = task.loss(batch._make(part.contiguous() for part in batch), generator)
         loss.backward()
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
@@ -196,7 +195,7 @@ def _peak(device: torch.device) -> float:
     return 2 * side**3 / min(times)
 
 
-def _gap(first: list[float], second: list[float]) -> float:
+def gap(first: list[float], second: list[float]) -> float:
     """The mean distance between two loss curves, in per cent of the first one's mean size."""
     return float(100 * np.abs(np.subtract(first, second)).mean() / np.abs(first).mean())
 

@@ -30,7 +30,14 @@ class Task(Protocol[B]):
 
 
 class Step:
-    def __init__(self, network: nn.Module, task: Task[Any], settings: TrainingSettings, device: torch.device):
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task[Any],
+        settings: TrainingSettings,
+        device: torch.device,
+        capture: bool = True,
+    ):
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.generator = Generator(device)
         self._task, self._settings, self._device = task, settings, device
@@ -47,7 +54,7 @@ class Step:
             capturable=device.type == "cuda",
         )
         # Two graphs, so that the ranks can exchange gradients between them.
-        self._graphs = [_Graph(self.generator) for _ in range(2)] if device.type == "cuda" else []
+        self._graphs = [_Graph(self.generator) for _ in range(2)] if capture and device.type == "cuda" else []
 
     def __call__(self, learning_rate: float) -> Tensor:
         """Take a step. The loss stays on the device, in a tensor that the next step overwrites."""

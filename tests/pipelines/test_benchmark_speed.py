@@ -19,8 +19,9 @@ def rows(tmp_path, line):
     return json.loads((tmp_path / "rows.json").read_text())[line.split()[0]]
 
 
-def test_the_plain_and_the_tuned_loop_learn_alike(tmp_path):
-    (row,) = rows(tmp_path, f"step {SMALL_PAPER}")
+@pytest.mark.parametrize("options", [SMALL_PAPER, "--preset cpu --batch 2 --timed 2 --set width=4"])
+def test_the_plain_and_the_tuned_loop_learn_alike(tmp_path, options):
+    (row,) = rows(tmp_path, f"step {options}")
     assert len(row["losses"]["plain"]) == 4
     assert row["losses"]["tuned"] == pytest.approx(row["losses"]["plain"], rel=0.02)
 

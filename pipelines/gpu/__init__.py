@@ -1,0 +1,1 @@
+"""The checks that only a GPU can pass."""
