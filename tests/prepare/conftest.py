@@ -1,5 +1,7 @@
 """Small scans made in memory, and subjects made of them."""
 
+from itertools import permutations, product
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -33,6 +35,20 @@ def settings_for():
         return PreparationSettings(contrasts=tuple(subject.images), spacing_mm=spacing_mm, **others)
 
     return settings
+
+
+@pytest.fixture(scope="session")
+def orientations():
+    return [np.c_[axes, signs] for axes in permutations(range(3)) for signs in product((1, -1), repeat=3)]
+
+
+@pytest.fixture(scope="session")
+def reoriented():
+    def turn(volume, orientation):
+        image = nib.Nifti1Image(volume.data, volume.affine).as_reoriented(orientation)
+        return Volume(np.asarray(image.dataobj), image.affine)
+
+    return turn
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from rvae_mri.errors import SettingsError, SubjectError
-from rvae_mri.prepare import pipeline, prepare, prepare_many, subject_key
+from rvae_mri.parallel import each_subject
+from rvae_mri.prepare import pipeline, prepare, subject_key
+from rvae_mri.prepare.cache import fetch
 
 
 @pytest.fixture
@@ -13,11 +15,13 @@ def subject(phantom, make_subject):
 
 
 def assert_same(one, other):
-    for name in ("key", "settings", "scales", "flags", "notes", "measures"):
+    for name in ("key", "settings", "contrasts", "scales", "flags", "notes", "measures"):
         assert getattr(one, name) == getattr(other, name)
     for name in ("images", "brain", "bias"):
         np.testing.assert_array_equal(getattr(one, name), getattr(other, name), strict=True)
     np.testing.assert_array_equal(one.region.data, other.region.data, strict=True)
+    for name in ("matrix", "warp", "affine"):
+        np.testing.assert_array_equal(getattr(one.anatomy, name), getattr(other.anatomy, name), strict=True)
     assert one.grid.same_as(other.grid)
     assert one.region.grid.same_as(other.region.grid)
     assert one.region.header.binaryblock == other.region.header.binaryblock
@@ -29,6 +33,15 @@ def test_cached_subject_is_the_same_and_decodes_no_scan(subject, settings_for, t
     monkeypatch.setattr(pipeline, "read_volume", lambda source: pytest.fail("read a scan"))
 
     assert_same(prepare(subject, settings, tmp_path / "cache"), fresh)
+
+
+def test_template_fit_and_missing_contrasts_survive_the_cache(brain, make_subject, settings_for, tmp_path):
+    subject = make_subject(t2=brain["t2"])
+    settings = settings_for(subject, 4).model_copy(update={"contrasts": ("flair", "t2")})
+    fresh = prepare(subject, settings, tmp_path / "cache")
+
+    assert np.abs(fresh.anatomy.warp).max() > 1
+    assert_same(fetch(tmp_path / "cache", subject, fresh.key), fresh)
 
 
 def test_key_follows_contents_and_settings_but_not_names_or_lesions(
@@ -77,9 +90,9 @@ def test_bad_subjects_fail_alone_and_in_order(subject, phantom, make_subject, se
         subject,
     ]
 
-    given, results = zip(
-        *prepare_many(subjects, settings_for(subject, 2), cache=None, workers=2), strict=True
-    )
+    settings = settings_for(subject, 2, ragged=False)
+
+    given, results = zip(*each_subject(lambda each: prepare(each, settings), subjects, 2), strict=True)
 
     assert list(given) == subjects
     assert [isinstance(result, SubjectError) for result in results] == [True, True, True, False]

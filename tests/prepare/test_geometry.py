@@ -1,5 +1,3 @@
-from itertools import permutations, product
-
 import nibabel as nib
 import numpy as np
 import pytest
@@ -10,13 +8,7 @@ from rvae_mri.geometry import Volume
 from rvae_mri.prepare import prepare
 from rvae_mri.study import read_volume
 
-ORIENTATIONS = [np.c_[axes, signs] for axes in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 OWN_SPACING = (2, 1.5, 3)
-
-
-def reoriented(volume, orientation):
-    image = nib.Nifti1Image(volume.data, volume.affine).as_reoriented(orientation)
-    return Volume(np.asarray(image.dataobj), image.affine)
 
 
 def lesion_centre_mm(volume, floor):
@@ -32,10 +24,10 @@ def round_trip(prepared):
     ("spacing_mm", "window"), [(OWN_SPACING, {}), (2.2, {}), (3, {"field_of_view": 16, "slices": 7})]
 )
 def test_all_48_orientations_give_one_input_and_return_the_lesion(
-    phantom, make_subject, settings_for, spacing_mm, window
+    phantom, make_subject, settings_for, orientations, reoriented, spacing_mm, window
 ):
     first = None
-    for orientation in ORIENTATIONS:
+    for orientation in orientations:
         scan = reoriented(phantom, orientation)
         subject = make_subject(flair=scan)
         prepared = prepare(subject, settings_for(subject, spacing_mm, **window))
@@ -101,9 +93,11 @@ def test_region_holds_only_the_central_slices(phantom, make_subject, settings_fo
 
 
 @pytest.mark.parametrize("shift_mm", [0, 1e-4])
-def test_contrast_on_another_grid_is_placed_in_world_space(phantom, make_subject, settings_for, shift_mm):
+def test_contrast_on_another_grid_is_placed_in_world_space(
+    phantom, make_subject, settings_for, orientations, reoriented, shift_mm
+):
     shifted = Volume(phantom.data, from_matvec(np.eye(3), [shift_mm] * 3) @ phantom.affine)
-    subject = make_subject(flair=phantom, t2=reoriented(shifted, ORIENTATIONS[29]))
+    subject = make_subject(flair=phantom, t2=reoriented(shifted, orientations[29]))
 
     flair, t2 = prepare(subject, settings_for(subject, OWN_SPACING)).images
 

@@ -71,7 +71,8 @@ def test_users_mask_wins_and_the_bias_field_is_removed_and_restored(
 
 
 @pytest.mark.parametrize(
-    ("bias", "corrected"), [("auto", [True, False]), ("all", [True, True]), ("none", [False, False])]
+    ("bias", "corrected"),
+    [("auto", [True, True]), ("heads", [True, False]), ("all", [True, True]), ("none", [False, False])],
 )
 def test_setting_chooses_which_scans_are_corrected(brain, make_subject, settings_for, bias, corrected):
     stripped = brain["flair"]

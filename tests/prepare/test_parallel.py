@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from rvae_mri.parallel import parallel_map
-from rvae_mri.prepare import pipeline
+from rvae_mri.parallel import each_subject, parallel_map
+from rvae_mri.prepare import pipeline, prepare
 
 
 def test_results_keep_their_order_when_a_later_one_finishes_first():
@@ -45,12 +45,10 @@ def test_an_unforeseen_error_fails_one_subject_alone(phantom, make_subject, sett
         return find_brain(subject, *scans)
 
     monkeypatch.setattr(pipeline, "find_brain", faulty)
-    results = dict(
-        enumerate(r for _, r in pipeline.prepare_many(subjects, settings_for(subjects[0], 3), cache=None))
-    )
+    results = [result for _, result in each_subject(lambda s: prepare(s, settings_for(s, 3)), subjects)]
 
     assert str(results.pop(1)) == "IndexError: out of bounds"
-    assert [result.subject for result in results.values()] == subjects[::2]
+    assert [result.subject for result in results] == subjects[::2]
 
 
 def test_a_cache_that_cannot_be_written_is_no_subjects_fault(phantom, make_subject, settings_for, tmp_path):
@@ -58,4 +56,4 @@ def test_a_cache_that_cannot_be_written_is_no_subjects_fault(phantom, make_subje
     (tmp_path / "cache").touch()
 
     with pytest.raises(OSError, match="cache"):
-        list(pipeline.prepare_many([subject], settings_for(subject, 3), cache=tmp_path / "cache"))
+        list(each_subject(lambda s: prepare(s, settings_for(s, 3), tmp_path / "cache"), [subject]))

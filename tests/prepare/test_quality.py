@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rvae_mri.config import PreparationSettings
-from rvae_mri.geometry import Volume
+from rvae_mri.geometry import Grid, Volume
 from rvae_mri.prepare import prepare, resolve_preparation
 from rvae_mri.prepare.quality import cohort_profile, contrast_profile, unlike_cohort
 from rvae_mri.study import load_study
@@ -74,6 +74,54 @@ def test_a_large_lesion_is_not_another_contrast(subjects):
     images[2, *voxels[: len(voxels) // 12].T] = 1.8
 
     assert unlike_cohort(dataclasses.replace(subjects[0], images=images), saved_profile(subjects)) == ()
+
+
+def thicker(prepared):
+    grid = Grid(prepared.brain[..., ::2].shape, prepared.grid.affine * [1, 1, 2.5, 1])
+    return dataclasses.replace(
+        prepared, images=prepared.images[..., ::2], brain=prepared.brain[..., ::2], grid=grid
+    )
+
+
+def noisier(prepared):
+    noise = np.random.default_rng(0).normal(0, 0.3, prepared.images.shape) * prepared.brain
+    return dataclasses.replace(prepared, images=prepared.images + noise * [[[[1]]], [[[0]]], [[[0]]]])
+
+
+def harder(prepared):
+    return dataclasses.replace(prepared, images=prepared.images ** [[[[1]]], [[[2.5]]], [[[1]]]])
+
+
+@pytest.mark.parametrize(
+    ("other_site", "trait"),
+    [(thicker, "higher slice thickness"), (noisier, "higher flair noise"), (harder, "lower t1 grey-white")],
+)
+def test_another_site_is_flagged_unless_the_cohort_held_one_such_scan(subjects, other_site, trait):
+    foreign = other_site(subjects[0])
+    mixed = [foreign, *subjects * 5]
+
+    (flag,) = unlike_cohort(foreign, saved_profile(subjects))
+
+    assert flag.startswith("unlike the training cohort (") and trait in flag
+    profile = saved_profile(mixed)
+    assert not any(unlike_cohort(each, profile) for each in mixed[:5])
+
+
+def test_a_new_subject_of_the_site_is_not_flagged_whatever_it_lacks(subjects):
+    new, profile = subjects[0], saved_profile(subjects[1:])
+    for kept in ([0, 1, 2], [0], [1], [2], [1, 2]):
+        contrasts = tuple(new.contrasts[channel] for channel in kept)
+        partial = dataclasses.replace(new, contrasts=contrasts, images=new.images[kept])
+        assert unlike_cohort(partial, profile) == ()
+
+
+def test_a_format_1_profile_still_tells_swapped_contrasts(subjects):
+    names = ("flair", "t1", "t2", "flair against t1", "flair against t2", "t1 against t2")
+    profile = {name: usual for name, usual in saved_profile(subjects).items() if name in names}
+    swapped = dataclasses.replace(subjects[0], images=subjects[0].images[[0, 2, 1]])
+
+    assert unlike_cohort(thicker(subjects[0]), profile) == ()
+    assert "look swapped" in unlike_cohort(swapped, profile)[0]
 
 
 def test_real_gliomas_are_untouched_and_only_the_partial_one_is_flagged(real_data):

@@ -4,7 +4,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 from rvae_mri.geometry import Grid, Volume
-from rvae_mri.prepare import alignment, prepare, to_template
+from rvae_mri.prepare import alignment, prepare
 from rvae_mri.prepare.scan import moved
 from rvae_mri.prepare.template import load_template
 from rvae_mri.resample import resample
@@ -72,7 +72,7 @@ def test_co_registered_scans_are_left_alone(scans, make_subject, settings_for, m
 
 
 def test_contrast_that_matches_nothing_stays_and_is_flagged(brain, make_subject, settings_for):
-    noise = np.random.default_rng(0).uniform(1, 2, brain["t1"].data.shape) * (brain["t1"].data > 0)
+    noise = np.random.default_rng(0).uniform(0.1, 2, brain["t1"].data.shape) * (brain["t1"].data > 0)
     subject = make_subject(flair=brain["flair"], t1=brain["t1"].holding(noise))
 
     prepared = prepare(subject, settings_for(subject, 4))
@@ -89,10 +89,10 @@ def test_template_transform_undoes_a_known_affine(make_subject, settings_for, wi
     scan = Volume(resample(template, coarse), distortion @ coarse.affine)
     subject = make_subject(t1=scan)
 
-    transform = to_template(prepare(subject, settings_for(subject, 3, **window)))
+    transform = prepare(subject, settings_for(subject, 3, bias="heads", **window)).anatomy
 
     assert errors_mm(distortion @ transform.matrix, scan).mean() < 1
-    result = transform.apply(scan)
+    result = transform.in_template(scan)
     assert result.grid.same_as(template.grid)
     assert result.header.get_value_label("sform_code") == "mni"
     assert np.corrcoef(result.data[::3].ravel(), template.data[::3].ravel())[0, 1] > 0.98
@@ -110,6 +110,6 @@ def test_a_partly_covered_brain_is_not_stretched_over_the_template(make_subject,
     )
     subject = make_subject(t1=scan)
 
-    transform = to_template(prepare(subject, settings_for(subject, 3)))
+    transform = prepare(subject, settings_for(subject, 3)).anatomy
 
     assert errors_mm(distortion @ transform.matrix, scan).mean() < 2

@@ -109,6 +109,7 @@ def test_unusable_scans_name_the_cause(phantom, run, name, spoil, message):
         run(**{"flair": phantom, name: spoil(phantom)})
 
 
-def test_absurd_working_grid_is_refused(phantom, run):
+def test_absurd_working_grid_is_refused(phantom, make_subject, settings_for):
+    subject = make_subject(flair=phantom)
     with pytest.raises(SubjectError, match="past the limit"):
-        run(0.01, flair=phantom)
+        prepare(subject, settings_for(subject, 0.01, ragged=False))
