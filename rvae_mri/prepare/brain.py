@@ -11,7 +11,7 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.head import extract_brain, head_sized, is_head
 from rvae_mri.prepare.intensity import UNDO
 from rvae_mri.prepare.scan import measured, trim, volume_ml
-from rvae_mri.prepare.values import require_distinct, unwrapped, with_zero_background
+from rvae_mri.prepare.values import OFFSET, ROUNDING, background, require_distinct, unwrapped
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
 from rvae_mri.study.headers import is_oriented
@@ -68,13 +68,16 @@ def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None
 
 
 def _checked(name: str, volume: Volume, path: Path, mend: bool, finds_the_brain: bool) -> _Checked:
-    volume, offset = with_zero_background(volume) if head_sized(volume) else (volume, 0)
-    if offset and finds_the_brain:
+    """A background far from 0 could be padding or an offset of the whole scan, which is not guessed."""
+    offset, share = background(volume) if head_sized(volume) else (0, 0)
+    if share > OFFSET and finds_the_brain:
         raise SubjectError(
             f"The background of {path} is {offset:.4g}, not 0, as after an offset or z-scoring. {UNDO}"
         )
-    flags = [f"intensities doubtful (the background of {name} is {offset:.4g})"] if offset else []
+    flags = [f"intensities doubtful (the background of {name} is {offset:.4g})"] if share > OFFSET else []
     notes = []
+    if mend and 0 < share <= ROUNDING:
+        volume = volume.holding(volume.data - np.float32(offset))
     if mend and (mended := unwrapped(volume)):
         volume = mended
         notes.append(f"The brightest voxels of {name} had wrapped round to negative, and were restored.")

@@ -9,8 +9,8 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.study import Subject
 
 SAMPLES = 50_000
-# Shares of the level of tissue.
-ROUNDING, LOWEST_AIR, FAR_BELOW_ZERO = 0.02, -0.15, -0.5
+# Shares of the level of tissue. A file's slope and intercept can leave up to ROUNDING in its background.
+ROUNDING, OFFSET, FAR_BELOW_ZERO = 0.01, 0.15, -0.5
 MOST_FAR_BELOW = 0.002  # of the brain
 # An offset raises the darkest thousandth of the brain, and narrows the range from its 2nd to its 98th
 # percentile. Both are shares of the median. PD and SWI are too flat to tell.
@@ -43,31 +43,21 @@ def unwrapped(scan: Volume) -> Volume | None:
     return scan.holding(np.where(scan.data < 0, scan.data + 2 * max(top, -bottom), scan.data))
 
 
-def with_zero_background(volume: Volume) -> tuple[Volume, float]:
-    """The volume without the little that a file's slope and intercept can leave in its background.
-
-    Also return a background that is far from 0. That could be padding or an offset, which is not guessed.
-    """
-    value, share = _background(volume)
-    if abs(share) > ROUNDING:
-        return volume, value
-    return volume.holding(volume.data - np.float32(value)) if value else volume, 0
-
-
-def _background(volume: Volume) -> tuple[float, float]:
+def background(volume: Volume) -> tuple[float, float]:
     """The corners' value if it fills much of the image, else that of air far below 0, else 0.
 
-    Also return its share of the level of tissue.
+    Also return its size as a share of the level of tissue. Padding that has darker air beside it is none.
     """
     fill = float(np.sort(volume.data[np.ix_([0, -1], [0, -1], [0, -1])], axis=None)[3])
     values = thinned(volume.data)
     values = values[np.isfinite(values)]
     if fill == 0 or not np.isfinite(fill) or not (values != fill).any():
         return 0, 0
-    filled = np.mean(values == fill) > _LEAST_BACKGROUND
-    floor = fill if filled else float(np.quantile(values, _LEAST_BACKGROUND))
+    darkest, air = np.quantile(values, [0.01, _LEAST_BACKGROUND]).tolist()
+    filled = np.mean(values == fill) > _LEAST_BACKGROUND and not darkest < fill - abs(fill) / 2
+    floor = fill if filled else air
     share = floor / (float(np.quantile(np.abs(values[values != fill] - floor), 0.75)) or 1)
-    return (floor, share) if filled or share < LOWEST_AIR else (0, 0)
+    return (floor, abs(share)) if filled or share < -OFFSET else (0, 0)
 
 
 def intensity_flags(images: dict[str, Array], brain: Array) -> list[str]:

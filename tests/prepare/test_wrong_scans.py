@@ -122,6 +122,14 @@ def test_an_offset_of_the_whole_scan_is_refused_or_flagged(brain, flair, run, sh
     assert "intensities doubtful" in kinds(run(flair=flair, t2=t2))
 
 
+def test_padding_around_noisy_air_is_no_offset(flair, run):
+    air = np.random.default_rng(0).rayleigh(20, flair.data.shape) * (flair.data == 0)
+    affine = flair.affine @ from_matvec(np.eye(3), [-4] * 3)
+    scan = Volume(np.pad(flair.data + air, 4, constant_values=200), affine)
+
+    assert run(flair=scan, brain_mask=flair).flags == ()
+
+
 def test_a_background_left_by_slope_and_intercept_is_zero(flair, run, run_file):
     data = flair.data.copy()
     data[20, 24, 20] = -33.3
