@@ -139,6 +139,7 @@ class EvidenceSettings(Section):
     mass_z: Positive = Field(3.0, description="Asymmetry that overrules an excuse.")
     adc_excess: float = Field(0.1, description="Rise of the ADC that halves DWI's evidence.")
     fluid_mm: Positive = Field(2.0, description="Scale of evidence where fluid looks like a lesion.")
+    hollow_share: Fraction = Field(0.6, description="Share of fluid, within about 3 mm, in a cavity's core.")
     ventricle_mm: Positive = Field(5.0, description="Reach of the ventricles beyond the template's.")
 
 

@@ -95,6 +95,8 @@ class LikeFluid:
 
     scan: Scan
     contrasts: Sequence[str]
+    cavities_only: bool = False
+    """Where another contrast shows damaged tissue as bright, only lost tissue and blood are left to find."""
 
     @cached_property
     def change(self) -> Tensor:
@@ -108,7 +110,7 @@ class LikeFluid:
         change = self.change.clamp(-0.1, level + 0.3) - level * fluid / (grey + white + fluid + 1e-3)
         smooth = scan.local_mean(change * (1 - scan.ventricles) * step(depth_mm - 3), scan.settings.fluid_mm)
         shading = scan.hemispheres.mean(smooth, scan.settings.shading_mm / 2, self.change < 0.3)
-        smooth -= scan.hemispheres.both(shading.amin(0))
+        smooth -= scan.hemispheres.both(shading.amin(0).clamp(min=0 if self.cavities_only else None, max=1))
         wetness = scan.local_mean(fluid * (away_mm > 3) + grey / 4, 3.5)
         counted = scan.brain & (depth_mm > 3) & (away_mm > 4)
         levels, spreads = scan.healthy_levels(
@@ -127,10 +129,17 @@ class LikeFluid:
         usual_z = 0.75 * self.scan.settings.usual_z
         wet = self.scan.hemispheres.both(usual.maximum(self.peaks.amin(0).clamp(max=4 * usual_z)))
         strength = self.z / (wet / usual_z).clamp(min=1)
-        one = torch.ones_like(strength)
-        return Evidence(
-            strength, strength, self.change * (self.scan.ventricles < 0.5), one, 0 * one, like_fluid=True
-        )
+        change, one = self.change * (self.scan.ventricles < 0.5), torch.ones_like(strength)
+        if self.cavities_only:
+            hollow = self._hollow()
+            return Evidence(strength * hollow, strength, change * self.scan.fluid, one, 0 * one, like_fluid=True)
+        return Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
+
+    def _hollow(self) -> Tensor:
+        """From 0 to 1: the middle of a pool of fluid that is wider than a sulcus, where tissue should be."""
+        scan, tissues = self.scan, self.scan.tissues
+        misplaced = scan.fluid * (1 - scan.ventricles) * (tissues.grey + tissues.white) * scan.brain
+        return step(20 * (scan.blur(misplaced, 3) - scan.settings.hollow_share))
 
 
 Witness = Contrasting | LikeFluid
@@ -146,7 +155,7 @@ def witnesses(scan: Scan) -> dict[str, Witness]:
     if watery:
         found["bright"] = Contrasting(scan, contrasting) if contrasting else LikeFluid(scan, watery)
     if dark:
-        found["dark"] = LikeFluid(scan, dark)
+        found["dark"] = LikeFluid(scan, dark, cavities_only=bool(watery))
     return found
 
 
