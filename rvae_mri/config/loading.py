@@ -23,7 +23,7 @@ LISTS: tuple[str, ...] = (
     "median_voxels",
     "warp_mm",
 )
-LISTS += ("core_z", "core_ml", "edge_share", "head_gain", "head_logit")
+LISTS += ("core_z", "core_ml", "edge_share", "head_gain", "head_logit", "reach_mm")
 """Settings that may also be given as `a,b,c`."""
 
 

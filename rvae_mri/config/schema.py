@@ -140,13 +140,14 @@ class EvidenceSettings(Section):
     adc_excess: float = Field(0.1, description="Rise of the ADC that halves DWI's evidence.")
     fluid_mm: Positive = Field(2.0, description="Scale of evidence where fluid looks like a lesion.")
     hollow_share: Fraction = Field(0.6, description="Share of fluid, within about 3 mm, in a cavity's core.")
+    hollow_mm: float = Field(8.0, description="Depth of that core.")
     ventricle_mm: Positive = Field(5.0, description="Reach of the ventricles beyond the template's.")
 
 
 class DecisionSettings(Section):
     """From evidence and the lesion head to whole lesions. Pairs: where fluid is unlike a lesion, and like."""
 
-    core_z: tuple[Positive, Positive] = Field((2.8, 2.5), description="Evidence throughout a lesion's core.")
+    core_z: tuple[Positive, Positive] = Field((3.0, 2.5), description="Evidence throughout a lesion's core.")
     peak_z: Positive = Field(4.0, description="Evidence at a core's peak.")
     core_ml: tuple[Positive, Positive] = Field((0.003, 3.0), description="Least volume × z above `core_z`.")
     edge_share: tuple[Positive, Positive] = Field(
@@ -154,15 +155,16 @@ class DecisionSettings(Section):
     )
     edge_change: Positive = Field(0.33, description="Change that is always past the edge.")
     edge_z: Positive = Field(1.3, description="Least z inside the edge.")
-    reach_mm: Positive = Field(2.5, description="Scale over which a core lifts excuses around it.")
-    join_z: Positive = Field(3.5, description="Asymmetry that joins faint tissue to a mass.")
+    reach_mm: tuple[Positive, Positive] = Field((2.5, 6.0), description="Reach of any core, and of a mass.")
+    join_z: Positive = Field(3.2, description="Asymmetry that joins faint tissue to a mass.")
     peak_share: NonNegative = Field(0.58, description="Least peak change, as a share of that percentile.")
     speck: NonNegative = Field(0.01, description="Least volume × z, per mm⁴ of the cores' thickness.")
     fill_mm: Positive = Field(3.0, description="Scale at which a mass's rim is closed and filled.")
     head_gain: tuple[NonNegative, NonNegative] = Field(
-        (0.3, 0.1), description="What a unit of the head's logit adds to the evidence, and to the extent."
+        (0.12, 0.12),
+        description="What a unit of the head's logit takes off the evidence, and adds to the extent.",
     )
-    head_logit: tuple[float, float] = Field((0.5, -1.0), description="The logit that adds nothing.")
+    head_logit: tuple[float, float] = Field((-0.3, -1.5), description="The logit that adds nothing.")
 
 
 class ScoringSettings(Section):

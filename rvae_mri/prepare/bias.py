@@ -6,6 +6,8 @@ lesion, as N4's field does.
 
 import numpy as np
 from numpy.polynomial import polynomial
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
 from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.anatomy import Anatomy
@@ -22,7 +24,7 @@ _BLOCK_MM = 10
 _FEWEST_BLOCKS = 100
 _TISSUE_RANGE = (0.55, 1.9)  # of the brain's median
 _CENTRE_MM, _RADIUS_MM = np.array([0, -20, 10]), np.array([70, 90, 70])
-_STIFFNESS = 1e-3
+_STIFFNESS = 2e-3
 
 
 def bias_field(image: Array) -> Array:
@@ -73,9 +75,9 @@ def guided_bias_fields(images: dict[str, Array], grid: Grid, anatomy: Anatomy) -
 
 
 def _terms(positions_mm: Array) -> Array:
-    """A quadratic but for xy and xz, which would take a lesion in one corner of the brain for bias."""
+    """A quadratic. xy and xz are held stiffer: they could take a lesion in one corner for bias."""
     x, y, z = np.clip((positions_mm.T - _CENTRE_MM) / _RADIUS_MM, -1.1, 1.1).T.astype(np.float32)
-    return np.stack([x, y, z, x * x, y * y, z * z, y * z])
+    return np.stack([x, y, z, x * x, y * y, z * z, y * z, x * y / 2, x * z / 2])
 
 
 def _block_means(columns: Array, positions_mm: Array) -> Array:
@@ -88,14 +90,19 @@ def _block_means(columns: Array, positions_mm: Array) -> Array:
 
 
 def _guided_fit(design: Array, values: Array) -> Array:
-    """The first three columns are tissues. The field starts stiffer, so that lesions are rejected first."""
+    """The columns are three tissues, then `_terms`. The field starts stiffer, so that lesions are rejected
+    first, and their neighbours lose weight with them, as a lesion fades into its surroundings."""
     if not len(values):
         return np.zeros(design.shape[1])
     ridge = np.diag([1e-3] * 3 + [_STIFFNESS * len(values)] * (design.shape[1] - 3))
     residuals = values - np.median(values)
+    places = design[:, 3:6] * _RADIUS_MM
+    around = csr_array(cdist(places, places) < 1.8 * _BLOCK_MM).astype(float)
+    around = around / around.sum(1)[:, None]
     for stiffer in [100] * 4 + [1] * 11:
-        limit = max(3.5 * 1.4826 * np.median(np.abs(residuals)), 0.03)
-        weighted = design.T * np.maximum(1 - (residuals / limit) ** 2, 0) ** 2
+        limit = max(_CUT * 1.4826 * np.median(np.abs(residuals)), 0.03)
+        weights = np.maximum(1 - (residuals / limit) ** 2, 0) ** 2
+        weighted = design.T * weights * (around @ weights) ** 3
         coefficients = np.linalg.solve(weighted @ design + stiffer * ridge, weighted @ values)
         residuals = values - design @ coefficients
     return coefficients

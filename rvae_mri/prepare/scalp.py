@@ -22,6 +22,7 @@ from rvae_mri.resample import resample
 PIXEL_MM = (1.0, 1.5)  # for thick slices, and for thin ones, which are many
 MARGIN_MM = 6
 DARK = 0.6  # of the brain's median
+FAT = 1.3
 SMALLEST_CAVITY_ML = 3
 
 
@@ -55,6 +56,7 @@ def _inside_the_skull(head: Array, brain: Array, depth_mm: Array, grid: Grid) ->
     inner = brain & (deep | ndimage.binary_erosion(cortex, np.ones(cross.shape)))
     whole = ndimage.binary_fill_holes(brain, cross)
     outer = ~ndimage.binary_dilation(whole, cross, max(round(3 / grid.spacing_mm.min()), 1))
+    outer |= (depth_mm < -4) & (head > FAT)
     band = ndimage.binary_dilation(~inner & ~outer, cross)
     scalp = watershed(-head, (inner + 2 * outer) * band, cross, mask=band) == 2
     kept = brain & (~scalp | ((depth_mm > 2) & (head < DARK)))

@@ -54,7 +54,7 @@ class _Pieces:
 def decide(evidence: Evidence, head: Tensor | None, scan: Scan, settings: DecisionSettings) -> Tensor:
     """One kind's heatmap, from 0 to 1. Without `head`, the lesion head's probability, of evidence alone."""
     logit = torch.zeros(()) if head is None else head.logit(0.01) - settings.head_logit[evidence.like_fluid]
-    strength = (evidence.strength + settings.head_gain[0] * logit) * scan.brain
+    strength = evidence.strength * (1 + settings.head_gain[0] * logit.clamp(max=0)) * scan.brain
     return _Decision(evidence._replace(strength=strength), scan, settings).heat(settings.head_gain[1] * logit)
 
 
@@ -93,7 +93,10 @@ class _Decision:
         """Above 1 inside an edge. Beside a core nothing is excused."""
         evidence, settings = self.evidence, self.settings
         edge = min(settings.edge_share[evidence.like_fluid] * level, settings.edge_change)
-        near = (10 * self.scan.blur(cores, settings.reach_mm)).clamp(max=1)
+        close, wide = (self.scan.blur(cores, mm) for mm in settings.reach_mm)
+        near = (10 * (close + (wide - 0.02).clamp(min=0))).clamp(
+            max=1
+        )  # only a mass counts at the wider scale
         ratio = (evidence.change / edge).minimum(evidence.z / settings.edge_z)
         ratio /= evidence.excuse * (1 - near) + near
         ratio = ratio.maximum(evidence.asymmetry / settings.join_z).clamp(0, 2) + head
@@ -105,7 +108,9 @@ class _Decision:
         """The lesions, and the masses among them. Beside a mass, a lesion must be more than a speck."""
         pieces, settings = _Pieces(inside, self.scan.voxel_ml), self.settings
         weight = pieces.weight(self.evidence.strength, 2)
-        kept = (pieces.peak(cores) > 0) & (weight > min(settings.speck * thickness_mm**4, weight.max() / 2))
+        kept = (pieces.peak(cores) > 0) & (
+            weight > min(settings.speck * thickness_mm**4, float(weight.max()) / 2)
+        )
         kept &= pieces.peak(self.evidence.change) > settings.peak_share * min(level, 1)
         return pieces.mask(kept), pieces.mask(kept & (pieces.volume_ml() > MASS_ML))
 

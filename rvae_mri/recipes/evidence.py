@@ -132,14 +132,22 @@ class LikeFluid:
         change, one = self.change * (self.scan.ventricles < 0.5), torch.ones_like(strength)
         if self.cavities_only:
             hollow = self._hollow()
-            return Evidence(strength * hollow, strength, change * self.scan.fluid, one, 0 * one, like_fluid=True)
+            return Evidence(
+                strength * hollow, strength, change * self.scan.fluid, one, 0 * one, like_fluid=True
+            )
         return Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
 
     def _hollow(self) -> Tensor:
-        """From 0 to 1: the middle of a pool of fluid that is wider than a sulcus, where tissue should be."""
-        scan, tissues = self.scan, self.scan.tissues
-        misplaced = scan.fluid * (1 - scan.ventricles) * (tissues.grey + tissues.white) * scan.brain
-        return step(20 * (scan.blur(misplaced, 3) - scan.settings.hollow_share))
+        """From 0 to 1: the middle of a pool of fluid that is wider and deeper than a sulcus.
+
+        A slice that is dark throughout has lost its signal, as the last of a stack can.
+        """
+        scan, (grey, white, _, depth_mm, _) = self.scan, self.scan.tissues
+        tissue = (grey + white) * scan.brain
+        misplaced = scan.fluid * (1 - scan.ventricles) * tissue
+        lit = step(20 * (0.45 - misplaced.sum((0, 1)) / (tissue.sum((0, 1)) + 1)))
+        deep = step(depth_mm - scan.settings.hollow_mm)
+        return step(20 * (scan.blur(misplaced * lit, 3) - scan.settings.hollow_share)) * deep
 
 
 Witness = Contrasting | LikeFluid

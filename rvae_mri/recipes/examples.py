@@ -142,7 +142,8 @@ def _patch(
     volume: Tensor, centre: list[int], plane: int, mirrored: bool, size: tuple[int, int, int]
 ) -> Tensor:
     """(channel, *size), with 0 beyond the volume."""
-    axes, margins = [plane, *(axis for axis in range(3) if axis != plane)], []
+    axes = [plane, *(axis for axis in range(3) if axis != plane)]
+    margins: list[int] = []
     part = volume.permute(0, *(axis + 1 for axis in axes))
     for dimension, (axis, length) in enumerate(zip(axes, size, strict=True), 1):
         start = centre[axis] - length // 2

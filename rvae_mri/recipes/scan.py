@@ -90,7 +90,7 @@ class Scan:
 
     def fluid_level(self, change: Tensor) -> float:
         fluid = self.sample(change, self.brain & (self.tissues.fluid > 0.8))
-        return float(fluid.median().nan_to_num(0.7).clamp(min=0.2))
+        return float(fluid.median().nan_to_num(0.7).clamp(min=0.5))
 
     @cached_property
     def fluid(self) -> Tensor:
