@@ -1,5 +1,6 @@
 """The command line: parse, call a workflow, print."""
 
+import os
 import sys
 
 from rvae_mri.cli.bids import bids
@@ -19,5 +20,7 @@ def bids_main() -> None:
 
 
 def _start(arguments: list[str]) -> None:
+    # Threads that spin while they wait crawl on a shared machine. OpenMP reads this when it is loaded.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     with reusing_memory():  # Only a program may retune the allocator: a library would change its caller's.
         app(arguments, prog_name="rvae-mri")

@@ -116,16 +116,26 @@ def inspect(
     contrasts: o.Contrasts = None,
     subjects: o.Subjects = None,
     masks: o.Masks = None,
+    plan: Annotated[bool, Option("--plan", help="Also show the settings that run would train with.")] = False,
+    config: o.Config = None,
+    set_: o.Set = None,
+    device: o.Device = "auto",
 ) -> None:
     """Show what a study holds and what is wrong with it."""
     from rvae_mri.cli import listing, show
-    from rvae_mri.workflows.inspect import inspect
+    from rvae_mri.workflows.inspect import inspect, planned
+    from rvae_mri.workflows.options import Recipe
 
     with show.session(messages=False):
+        recipe = Recipe(config, o.overrides(set_, contrasts))
         cohort, checks = inspect(
-            study, contrasts=o.names(contrasts), subjects=o.names(subjects), masks=masks, csv=csv
+            study, contrasts=recipe.contrasts(), subjects=o.names(subjects), masks=masks, csv=csv
         )
-    listing.show_study(cohort, checks, csv)
+        listing.show_study(cohort, checks, csv)
+        if plan:
+            listing.show_plan(planned(cohort, recipe, device))
+    failing = sum(bool(check.problems) for check in checks)
+    show.leave(any_done=failing < len(checks), any_failed=bool(failing))
 
 
 @app.command()
@@ -253,11 +263,18 @@ def simulate(
 
 
 @app.command()
-def report(out: o.Out, workers: o.Workers = None) -> None:
-    """Rebuild the cohort's tables and report from what is in OUT."""
+def report(
+    out: o.Out,
+    split: Annotated[
+        str | None,
+        Option(metavar="COLUMN|none", help="Frequency maps for each value of a column. OUT remembers it."),
+    ] = None,
+    workers: o.Workers = None,
+) -> None:
+    """Bring in corrected masks and review.csv, and rebuild the tables and the report from OUT alone."""
     from rvae_mri.cli import show
     from rvae_mri.workflows.report import rebuild_report
 
     with show.session():
-        outcome = rebuild_report(out, workers=workers)
+        outcome = rebuild_report(out, split=split, workers=workers)
     show.finish(outcome, out / "report.html")

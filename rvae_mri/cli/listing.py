@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rvae_mri.cli.show import leave
 from rvae_mri.cli.text import columns, say
+from rvae_mri.model_card import flattened
 from rvae_mri.outputs.ownership import some
 from rvae_mri.study import Study, SubjectCheck
+
+if TYPE_CHECKING:
+    from rvae_mri.detector.plan import Plan
 
 
 def show_study(study: Study, checks: list[SubjectCheck], csv: Path | None) -> None:
@@ -24,7 +28,14 @@ def show_study(study: Study, checks: list[SubjectCheck], csv: Path | None) -> No
     say(f"Usable: {len(checks) - len(failing)} of {len(checks)} subjects. With a lesion mask: {masks}.")
     if csv:
         say(f"The manifest is in {csv}")
-    leave(any_done=len(failing) < len(checks), any_failed=bool(failing))
+
+
+def show_plan(plan: "Plan") -> None:
+    settings = flattened(plan.settings.model_dump(mode="json"))
+    rows = [[key, str(value), "from the scans" * (key in plan.derived)] for key, value in settings.items()]
+    say("\n" + columns(rows))
+    held_out = f" Held out: {some(subject.id for subject in plan.held_out)}." if plan.held_out else ""
+    say(f"\nSubjects to train on: {len(plan.subjects)}.{held_out}")
 
 
 def _row(study: Study, check: SubjectCheck) -> list[str]:

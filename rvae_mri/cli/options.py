@@ -1,7 +1,6 @@
 """The arguments and options that commands share."""
 
 from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,11 +8,6 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from rvae_mri.workflows.options import Outputs
-
-
-class SpaceName(StrEnum):
-    native = "native"
-    mni = "mni"
 
 
 Study = Annotated[
@@ -54,8 +48,11 @@ Threshold = Annotated[
     Option(metavar="X|auto", help="The heatmap's threshold; auto is the model's. OUT remembers it."),
 ]
 Space = Annotated[
-    SpaceName | None,
-    Option(help="With mni: also maps on the template's grid, and a frequency map. OUT remembers it."),
+    str | None,
+    Option(
+        metavar="native|mni|t1|mni,t1",
+        help="Also maps on the template's grid, or the T1's with a filled T1. OUT remembers it.",
+    ),
 ]
 Atlas = Annotated[
     str | None,
@@ -84,13 +81,13 @@ def names(text: str | None) -> tuple[str, ...]:
     return tuple(name.strip() for name in (text or "").split(",") if name.strip())
 
 
-def outputs(threshold: str | None, space: SpaceName | None, atlas: str | None = None) -> "Outputs":
+def outputs(threshold: str | None, space: str | None, atlas: str | None = None) -> "Outputs":
     from rvae_mri.workflows.options import Outputs
 
     value: Any = threshold
     with suppress(TypeError, ValueError):  # `Outputs` explains any other word than auto.
         value = float(value)
-    return Outputs(value, space.value if space else None, atlas)
+    return Outputs(value, space, atlas)
 
 
 def overrides(

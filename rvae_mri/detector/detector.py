@@ -1,7 +1,9 @@
 """A trained model, with all that it needs to turn a subject into maps."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from threading import Semaphore
 from typing import Any, Self
@@ -9,20 +11,28 @@ from typing import Any, Self
 import numpy as np
 import torch
 from nibabel import Nifti1Image
+from nibabel.spatialimages import SpatialImage
 
 from rvae_mri.config import Settings
 from rvae_mri.detector.weights import read_weights, write_model
-from rvae_mri.geometry import Volume
+from rvae_mri.geometry import Grid, Volume
+from rvae_mri.inference.doubt import doubt
+from rvae_mri.inference.lesions import Lesion, measure_load
 from rvae_mri.inference.mask import BRIGHT, lesion_kinds, lesion_mask
+from rvae_mri.inference.places import Places, sides_known
+from rvae_mri.inference.zones import find_zones
 from rvae_mri.model_card import UNDERTRAINED, ModelCard, TrainingRecord
 from rvae_mri.prepare import Prepared, prepare
 from rvae_mri.prepare.quality import unlike_cohort
 from rvae_mri.progress import stage
 from rvae_mri.recipes import METHODS, Method
+from rvae_mri.recipes.scan import Scan
 from rvae_mri.study import Subject, to_image
+from rvae_mri.study.given import subject_of
 from rvae_mri.training.devices import enough_memory, resolve_device
 
 _GPU_TURNS = Semaphore(2)  # more threads than this would only fill the card's memory
+ZONES_MM = 1.9  # the least voxel size that zones are found at; the template's tissues are at 2 mm
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,19 @@ class Detection:
     volumes: dict[str, Volume]
     flags: tuple[str, ...]
     notes: tuple[str, ...]
+    places: Places
+    threshold: float
+    measures: dict[str, float]
+
+    @cached_property
+    def lesions(self) -> list[Lesion]:
+        """The rows of `lesions.csv`, largest first. `pandas.DataFrame` takes them as they are."""
+        kinds, heatmap = self.volumes["kinds"], self.volumes["heatmap"]
+        return list(measure_load(kinds, heatmap, self.places, sided=sides_known(self.flags)).lesions)
+
+    @cached_property
+    def doubt(self) -> float:
+        return doubt(self.volumes, self.threshold, self.measures)
 
     @property
     def heatmap(self) -> Nifti1Image:
@@ -92,9 +115,17 @@ class Detector:
         return cls(card, method)
 
     def detect(
-        self, subject: Subject, *, threshold: float | None = None, cache: str | Path | None = None
+        self,
+        subject: Subject | Mapping[str, SpatialImage | str | Path],
+        *,
+        threshold: float | None = None,
+        cache: str | Path | None = None,
     ) -> Detection:
-        """Prepare the subject as the training cohort was, and map its lesions."""
+        """Prepare the subject as the training cohort was, and map its lesions.
+
+        In the place of a study's subject it takes nibabel images or paths, by contrast or as "brain_mask".
+        """
+        subject = subject if isinstance(subject, Subject) else subject_of(subject)
         threshold = self.card.threshold_for(threshold)
         prepared = prepare(
             subject, self.settings.preparation, Path(cache) if cache else None, str(self.device)
@@ -102,12 +133,14 @@ class Detector:
         return self.detect_prepared(prepared, threshold=threshold)
 
     def detect_prepared(self, prepared: Prepared, *, threshold: float | None = None) -> Detection:
+        threshold = self.card.threshold_for(threshold)
         turn = _GPU_TURNS if self.device.type == "cuda" else nullcontext()
         with turn, stage("inference"), enough_memory("Use --device cpu, or train with a coarser spacing_mm."):
             healthy, heat, darker = (part.cpu().numpy() for part in self.method.maps(prepared))
+            places = locate(prepared, self.settings, self.device)
         with stage("filtering"):
             scores, region = prepared.to_input(heat), prepared.region.data.astype(np.uint8)
-            mask = lesion_mask(scores, prepared.region, self.card.threshold_for(threshold))
+            mask = lesion_mask(scores, prepared.region, threshold)
             polarity = scores.holding(
                 (BRIGHT + (prepared.to_input(darker).data > 0)).astype(np.uint8) * region
             )
@@ -120,4 +153,17 @@ class Detector:
                 "region": scores.holding(region),
             }
         flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))
-        return Detection(volumes, flags + (UNDERTRAINED,) * self.training.undertrained, prepared.notes)
+        flags += (UNDERTRAINED,) * self.training.undertrained
+        return Detection(volumes, flags, prepared.notes, places, threshold, prepared.measures)
+
+
+def locate(prepared: Prepared, settings: Settings, device: torch.device | str = "cpu") -> Places:
+    """The subject's zones, which take no network."""
+    steps = np.ceil(ZONES_MM / prepared.grid.spacing_mm).astype(int)
+    every: tuple[Any, ...] = (..., *(slice(None, None, step) for step in steps))
+    images, brain = (np.ascontiguousarray(array[every]) for array in (prepared.images, prepared.brain))
+    grid = Grid(brain.shape, prepared.grid.affine * [*steps, 1])
+    scan = Scan(
+        replace(prepared, images=images, brain=brain, grid=grid), settings.evidence, torch.device(device)
+    )
+    return Places(prepared.anatomy, find_zones(grid, scan.positions_mm, scan.ventricles > 0.5))

@@ -1,8 +1,9 @@
 """Naming where a lesion lies, from a label image that the user supplies."""
 
 import csv
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from rvae_mri.errors import SettingsError, SubjectError
 from rvae_mri.geometry import Array, Volume
 from rvae_mri.study import Source, read_volume
 
+NO_LABEL = "(no label)"
+
 
 @dataclass(frozen=True)
 class Atlas:
@@ -19,22 +22,25 @@ class Atlas:
 
     labels: Volume
     names: dict[int, str] = field(default_factory=dict)
-    place: Callable[[Array], Array] = np.asarray
 
-    def seen_from(self, subject_to_atlas: Callable[[Array], Array]) -> "Atlas":
-        """The atlas in a subject's world, given what takes positions there to the atlas's world."""
-        return Atlas(self.labels, self.names, subject_to_atlas)
+    @cached_property
+    def regions(self) -> list[str]:
+        """Every name that `count` can give, once."""
+        labels = np.unique(self.labels.data)
+        return list(dict.fromkeys(map(self._name, [*labels[labels > 0].tolist(), 0])))
 
-    def region_of(self, points_mm: Array) -> str:
-        """The region that holds most of the points, or "" if none holds any."""
-        voxels = np.rint(apply_affine(np.linalg.inv(self.labels.affine), self.place(points_mm))).astype(int)
-        voxels = voxels[((voxels >= 0) & (voxels < self.labels.data.shape)).all(1)]
-        found = self.labels.data[tuple(voxels.T)]
-        labels, counts = np.unique(found[found > 0], return_counts=True)
-        if len(labels) == 0:
-            return ""
-        label = int(labels[counts.argmax()])
-        return self.names.get(label, str(label))
+    def count(self, points_mm: Array) -> Counter[str]:
+        """How many of the (N, 3) template positions lie in each region."""
+        voxels = np.rint(apply_affine(np.linalg.inv(self.labels.affine), points_mm)).astype(int)
+        inside = ((voxels >= 0) & (voxels < self.labels.data.shape)).all(1)
+        labels, numbers = np.unique(self.labels.data[*voxels.T * inside] * inside, return_counts=True)
+        counts: Counter[str] = Counter()
+        for label, number in zip(labels.tolist(), numbers.tolist(), strict=True):
+            counts[self._name(label)] += number
+        return counts
+
+    def _name(self, label: int) -> str:
+        return (self.names.get(label) or str(label)) if label > 0 else NO_LABEL
 
 
 def read_atlas(path: Path) -> Atlas:

@@ -1,30 +1,66 @@
-"""Separate lesions in a mask, and what a table says of each."""
+"""What the tables say of a mask: its separate lesions, and its volume by kind and by region."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from rvae_mri.geometry import Array, Volume, bounding_box
-from rvae_mri.inference.atlas import Atlas
+from rvae_mri.inference.atlas import NO_LABEL, Atlas
+from rvae_mri.inference.mask import KINDS
+from rvae_mri.inference.places import ZONES, Places
 
-Side = Literal["left", "right", "both"]
+Side = Literal["left", "right", "both", ""]
 
 BOTH_SIDES_SHARE = 0.2
-LARGEST_HEAD_TURN_DEGREES = 20
 
 
 @dataclass(frozen=True)
 class Lesion:
-    """One 26-connected piece of a mask. `centre_mm` is its centre of mass in RAS+ world coordinates."""
+    """One 26-connected piece of a mask. `kind`, `zone` and `region` are those of most of its voxels.
+
+    `centre_mm` is its centre of mass in the scan's RAS+ coordinates, and `mni_mm` in the template's.
+    """
 
     volume_ml: float
     centre_mm: tuple[float, float, float]
     side: Side
     peak_score: float
     region: str = ""
+    region_shares: str = ""
+    kind: str = ""
+    zone: str = ""
+    mni_mm: tuple[float, float, float] | None = None
+
+
+class RegionLoad(NamedTuple):
+    source: Literal["zones", "atlas"]
+    region: str
+    side: Side
+    volume_ml: float
+
+
+class Load(NamedTuple):
+    lesions: tuple[Lesion, ...]
+    """Largest first."""
+    kinds_ml: dict[str, float]
+    regions: tuple[RegionLoad, ...]
+    """Every region, with lesion in it or not. Those of each source add up to the whole."""
+
+
+class _Voxels(NamedTuple):
+    """Of a mask, or of one lesion: a row a voxel."""
+
+    world_mm: Array
+    template_mm: Array
+    score: Array
+    kind: Array
+    zone: Array
+
+    def part(self, rows: Array) -> "_Voxels":
+        return _Voxels(*(column[rows] for column in self))
 
 
 def label_lesions(mask: Array) -> tuple[Array, int]:
@@ -32,51 +68,63 @@ def label_lesions(mask: Array) -> tuple[Array, int]:
     return ndimage.label(mask, np.ones((3, 3, 3)))
 
 
-def find_lesions(mask: Volume, heatmap: Volume, region: Volume, atlas: Atlas | None = None) -> list[Lesion]:
-    """The mask's lesions, largest first. Sides are those of the brain that `region` outlines."""
-    box = bounding_box(mask.data)
-    labels, count = label_lesions(mask.data[box])
-    if count == 0:
-        return []
+def measure_load(
+    kinds: Volume, heatmap: Volume, places: Places, atlas: Atlas | None = None, *, sided: bool = True
+) -> Load:
+    """`kinds` is the mask, with each voxel's kind. `sided` says whether left and right are known."""
+    box, voxel_ml = bounding_box(kinds.data), kinds.grid.voxel_ml
+    labels, count = label_lesions(kinds.data[box])
     where = np.nonzero(labels)
-    order = np.argsort(labels[where], kind="stable")
-    ends = np.cumsum(np.bincount(labels[where])[1:-1])
-    points = apply_affine(mask.affine, np.transpose(where)[order] + [axis.start for axis in box])
-    scores = heatmap.data[box][where][order]
-    centre, rightward = midline(region)
-    voxel_ml = mask.grid.voxel_ml
-    lesions = [
-        Lesion(
-            volume_ml=len(piece) * voxel_ml,
-            centre_mm=tuple(piece.mean(0).tolist()),
-            side=_side((piece - centre) @ rightward),
-            peak_score=float(score.max()),
-            region=atlas.region_of(piece) if atlas else "",
-        )
-        for piece, score in zip(np.split(points, ends), np.split(scores, ends), strict=True)
+    world_mm = apply_affine(kinds.affine, np.transpose(where) + np.array([axis.start for axis in box]))
+    voxels = _Voxels(
+        world_mm,
+        places.anatomy.to_template(world_mm),
+        heatmap.data[box][where],
+        kinds.data[box][where],
+        places.zones_at(world_mm),
+    )
+    ends = np.cumsum(np.bincount(labels[where])[1:])
+    pieces = np.split(np.argsort(labels[where], kind="stable"), ends)[:count]
+    lesions = (_lesion(voxels.part(rows), voxel_ml, atlas, sided) for rows in pieces)
+    return Load(
+        tuple(sorted(lesions, key=lambda lesion: (-lesion.volume_ml, lesion.centre_mm))),
+        {name: int(np.count_nonzero(voxels.kind == kind)) * voxel_ml for kind, name in KINDS.items()},
+        _regions(voxels, voxel_ml, atlas, sided),
+    )
+
+
+def _lesion(voxels: _Voxels, voxel_ml: float, atlas: Atlas | None, sided: bool) -> Lesion:
+    count = len(voxels.score)
+    shares = atlas.count(voxels.template_mm).most_common() if atlas else []
+    return Lesion(
+        volume_ml=count * voxel_ml,
+        centre_mm=tuple(voxels.world_mm.mean(0).tolist()),
+        side=_side(voxels.template_mm[:, 0]) if sided else "",
+        peak_score=float(voxels.score.max()),
+        region=shares[0][0] if shares and shares[0][0] != NO_LABEL else "",
+        region_shares="; ".join(f"{name}: {100 * number / count:.3g}%" for name, number in shares),
+        kind=KINDS[int(np.bincount(voxels.kind).argmax())],
+        zone=ZONES[int(np.bincount(voxels.zone).argmax())],
+        mni_mm=tuple(voxels.template_mm.mean(0).tolist()),
+    )
+
+
+def _regions(voxels: _Voxels, voxel_ml: float, atlas: Atlas | None, sided: bool) -> tuple[RegionLoad, ...]:
+    right = voxels.template_mm[:, 0] > 0
+    sides: dict[Side, Array] = {"left": ~right, "right": right} if sided else {"": right | ~right}
+    rows = [
+        RegionLoad("zones", name, side, int(np.count_nonzero(voxels.zone[there] == zone)) * voxel_ml)
+        for zone, name in ZONES.items()
+        for side, there in sides.items()
     ]
-    return sorted(lesions, key=lambda lesion: (-lesion.volume_ml, lesion.centre_mm))
+    if atlas:
+        counts = atlas.count(voxels.template_mm)
+        rows += [RegionLoad("atlas", name, "", counts[name] * voxel_ml) for name in atlas.regions]
+    return tuple(rows)
 
 
-def midline(region: Volume) -> tuple[Array, Array]:
-    """A point on the plane between the hemispheres, and the plane's normal towards the subject's right.
-
-    The world's x = 0 is seldom that plane: it lies at the scanner's isocentre or at a corner of the image.
-    A brain is longer than it is wide, so its short axial axis shows how the head was turned.
-    """
-    step = np.maximum(3 // region.grid.spacing_mm, 1).astype(int)
-    voxels = np.argwhere(region.data[:: step[0], :: step[1], :: step[2]]) * step
-    points = apply_affine(region.affine, voxels if len(voxels) > 1000 else np.argwhere(region.data))
-    centre = points.mean(0)
-    axial = (points - centre)[:, :2]
-    x, y = np.linalg.eigh(axial.T @ axial)[1][:, 0]
-    if abs(x) < np.cos(np.radians(LARGEST_HEAD_TURN_DEGREES)):
-        x, y = 1, 0
-    return centre, np.array([x, y, 0.0]) * np.sign(x)
-
-
-def _side(distances_mm: Array) -> Side:
-    right = float(np.mean(distances_mm > 0))
+def _side(x_mm: Array) -> Side:
+    right = float(np.mean(x_mm > 0))
     if min(right, 1 - right) >= BOTH_SIDES_SHARE:
         return "both"
     return "right" if right > 0.5 else "left"

@@ -5,6 +5,7 @@ import numpy as np
 from rvae_mri.geometry import Volume
 
 BRIGHT, DARK = 1, 2
+KINDS = {BRIGHT: "bright", DARK: "dark"}
 
 
 def lesion_mask(heatmap: Volume, region: Volume, threshold: float) -> Volume:

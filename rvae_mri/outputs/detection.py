@@ -60,13 +60,12 @@ def update_results(
 
 def made_otherwise(job: Job, chosen: list[Subject]) -> list[Subject]:
     """The study's other subjects whose masks must follow a change of options, for the tables to be one."""
-    wanted, done = (job.threshold, job.options.atlas), {subject.id for subject in chosen}
+    wanted, done = (job.threshold, job.options.atlas, job.options.space), {subject.id for subject in chosen}
     return [
         job.study[name]
         for name, record in job.survey.own.items()
         if name not in done and record.status == "ok" and record.model == job.card.fingerprint
-        if (record.threshold, record.atlas) != wanted
-        or job.folder.template_files(name)["mask"].exists() != (job.options.space == "mni")
+        if (record.threshold, record.atlas, record.space) != wanted
     ]
 
 
@@ -118,7 +117,10 @@ def _begin(job: Job, tasks: list[Task]) -> None:
         with folder.lock:
             if found.is_rival(name):
                 _withdraw(folder, name, "The result is another study's.")
-    folder.write_run(RunRecord.of(job.card, job.options))
+    with folder.lock:
+        old = folder.find_run()
+        study = old.study if old and old.study and not found.rival else found.identity.study
+        folder.write_run(RunRecord.of(job.card, job.options, study, old.split if old else ""))
     for task in tasks:
         if task.need is Need.DETECTION and task.earlier and task.earlier.status == "ok":
             _withdraw(folder, task.subject.id, CHANGED)

@@ -6,10 +6,12 @@ names the model and the options that `run.json` names. `replacing.py` changes a 
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import quote
 
 from filelock import BaseFileLock, FileLock
 
@@ -17,6 +19,7 @@ from rvae_mri.errors import RvaeError
 from rvae_mri.files import atomic, file_digest, set_aside
 from rvae_mri.outputs.records import Record, RunRecord, SubjectRecord, read_record, results_key
 from rvae_mri.scoring.record import FORMAT_VERSION as METRICS_FORMAT
+from rvae_mri.study.subjects import safe_id
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Map:
     required: bool = True  # not so for a map that older folders, or some models, lack
     in_template: bool = False  # `--space mni` copies it
     labels: bool = False  # its values are never interpolated
+    in_basis: bool = True  # what follows from a mask is made from it
 
 
 MAPS = {
@@ -33,7 +37,8 @@ MAPS = {
     "mask": Map(in_template=True, labels=True),
     "kinds": Map(required=False, in_template=True, labels=True),
     "polarity": Map(required=False, labels=True),
-    "reconstruction": Map(),
+    "reconstruction": Map(in_basis=False),
+    "zones": Map(required=False, labels=True, in_basis=False),
     "region": Map(in_template=True, labels=True),
 }
 
@@ -57,9 +62,12 @@ class ResultFolder:
     roc_file = _File("roc.png")
     subjects_table = _File("subjects.csv")
     lesions_table = _File("lesions.csv")
+    regions_table = _File("regions.csv")
+    corrections_file = _File("corrections.json")
     report_file = _File("report.html")
     frequency_file = _File("lesion_frequency_mni.nii.gz")
     coverage_file = _File("lesion_coverage_mni.nii.gz")
+    groups_folder = _File("group_maps")
     subjects_folder = _File("subjects")
     cache = _File("cache")
 
@@ -67,6 +75,11 @@ class ResultFolder:
     def model(self) -> Path:
         """That of `run`, which is claimed on its own."""
         return self.root / "model"
+
+    @property
+    def review_file(self) -> Path:
+        """The user's, so it may be there before us."""
+        return self.root / "review.csv"
 
     @classmethod
     def names(cls) -> list[str]:
@@ -86,8 +99,19 @@ class ResultFolder:
     def template_files(self, subject: str) -> dict[str, Path]:
         return {name: self.map_file(subject, f"space-mni_{name}") for name in MAPS if MAPS[name].in_template}
 
+    def group_files(self, group: str) -> tuple[Path, Path]:
+        """The frequency and the coverage of a part of the cohort."""
+        start = self.groups_folder / safe_id(quote(group, safe=""))
+        return Path(f"{start}_{self.frequency_file.name}"), Path(f"{start}_{self.coverage_file.name}")
+
+    def places_file(self, subject: str) -> Path:
+        return self.subject_folder(subject) / f"{subject}_anatomy.npz"
+
+    def layer_file(self, subject: str, kind: Literal["scan", "lesions", "truth", "correction"]) -> Path:
+        return self.subject_folder(subject) / f"{subject}_view-{kind}.js"
+
     def preview_file(self, subject: str, *, truth: bool = False) -> Path:
-        """Detection's picture, or evaluation's, which has the true outline too."""
+        """Format 1's still picture, or its evaluation's, which has the true outline too."""
         return self.subject_folder(subject) / f"{subject}_{'evaluation' if truth else 'preview'}.jpg"
 
     def record_file(self, subject: str) -> Path:
@@ -131,12 +155,17 @@ class ResultFolder:
 
     def write_record(self, record: SubjectRecord) -> None:
         """For a record whose files are in place."""
+        if self.read_record(record.subject) != record:
+            self._write(self.record_file(record.subject), record, lambda: self.make_way(record))
+
+    def make_way(self, record: SubjectRecord) -> None:
+        """Remove those of the cohort's files that the record is about to outdate."""
         old = self.read_record(record.subject)
-        if old != record:
-            same = old and results_key([old]) == results_key([record])
-            self._write(
-                self.record_file(record.subject), record, self.clear_tables if same else self.clear_summary
-            )
+        if not old or results_key([old]) != results_key([record]):
+            self.clear_summary()
+        elif (old.correction, old.space, old.columns) != (record.correction, record.space, record.columns):
+            self.clear_groups()
+        self.clear_tables()
 
     def records(self) -> list[SubjectRecord]:
         """One for each subject. What is stale or damaged comes back as failed, with no lesions."""
@@ -159,11 +188,22 @@ class ResultFolder:
         if self.metrics_file.exists():
             self.metrics_file.unlink(missing_ok=True)
             for subject in self.subjects():
-                self.preview_file(subject, truth=True).unlink(missing_ok=True)
+                self.clear_truth(subject)
         self.roc_file.unlink(missing_ok=True)
 
+    def clear_truth(self, subject: str) -> None:
+        for picture in (self.layer_file(subject, "truth"), self.preview_file(subject, truth=True)):
+            picture.unlink(missing_ok=True)
+
+    def clear_groups(self) -> None:
+        for whole in (self.frequency_file, self.coverage_file):
+            for path in (whole, *self.groups_folder.glob(f"*_{whole.name}")):
+                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.groups_folder.rmdir()
+
     def clear_tables(self) -> None:
-        for table in (self.subjects_table, self.lesions_table):
+        for table in (self.subjects_table, self.lesions_table, self.regions_table):
             self._vacate_table(table)
         self.report_file.unlink(missing_ok=True)
 
@@ -171,8 +211,7 @@ class ResultFolder:
         """Remove everything that describes the cohort as a whole, so that it never shows a stale result."""
         self.clear_metrics()
         self.clear_tables()
-        for path in (self.frequency_file, self.coverage_file):
-            path.unlink(missing_ok=True)
+        self.clear_groups()
 
     def replace_table(self, table: Path, write: Callable[[Path], None]) -> None:
         with self.lock, atomic(table) as fresh, atomic(_digest_file(table)) as note:

@@ -1,13 +1,14 @@
 """What an output folder remembers: `run.json` of the whole, and a record beside each subject's maps."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from rvae_mri.files import digest, file_digest
-from rvae_mri.inference.lesions import Lesion
+from rvae_mri.inference.lesions import Lesion, RegionLoad
 from rvae_mri.model_card import ModelCard
 
 FORMAT_VERSION = 2
@@ -32,8 +33,30 @@ class Options(NamedTuple):
     """What is made of the heatmaps. It holds for the whole folder, until a command changes it."""
 
     threshold: float | None = None  # None is the model's own
-    space: str = "native"
+    space: str = "native"  # or mni, t1 or mni,t1
     atlas: str = ""  # a digest of its labels and names
+
+
+class Correction(NamedTuple):
+    """A mask that the user corrected. All is empty where there is none."""
+
+    file: str = ""
+    version: str = ""  # its digest
+    fault: str = ""  # the message, if it cannot be used
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.file, self.version
+
+    @property
+    def in_force(self) -> bool:
+        return bool(self.file) and not self.fault
+
+    def refused(self, why: str) -> "Correction":
+        what = (
+            f"{self.file} is not used" if self.file else "The figures are still those of a deleted correction"
+        )
+        return self._replace(fault=f"{what}: {why}.")
 
 
 class Record(BaseModel):
@@ -63,9 +86,11 @@ class RunRecord(Record):
     notes: tuple[str, ...] = ()
     request: str = ""  # the same for models that were trained alike
     options: Options | None = None
+    split: str = ""  # the column that the group maps are split by
+    study: str = ""  # the first study here, under which a browser keeps the report's decisions
 
     @classmethod
-    def of(cls, card: ModelCard, options: Options) -> Self:
+    def of(cls, card: ModelCard, options: Options, study: str, split: str) -> Self:
         return cls(
             model=card.fingerprint,
             threshold=card.threshold,
@@ -77,6 +102,8 @@ class RunRecord(Record):
             notes=card.training.notes,
             request=request_key(card),
             options=options,
+            study=study,
+            split=split,
         )
 
     @property
@@ -99,6 +126,8 @@ class SubjectRecord(Record):
     key: str = ""  # of the scans: the heatmap stays good while this and the model are unchanged
     prepared: str = ""  # the name of its entry in the cache
     reference: str = ""  # the contrast on whose grid the maps lie
+    contrasts: tuple[str, ...] = ()  # those that were used
+    scan_path: str = ""  # of the reference, from the study's folder, if a viewer can open it
     reference_digest: str = ""  # of that scan, so that evaluation notices when it has changed
     scan_digests: tuple[str, ...] = ()  # of every contrast
     voxels_digest: str = ""
@@ -111,9 +140,29 @@ class SubjectRecord(Record):
     columns: dict[str, str] = {}  # person, session, site and the manifest's own columns
     measures: dict[str, float] = {}  # further numbers for the table, such as the brain's volume
     atlas: str = ""  # a digest of the atlas that named the lesions' regions
+    space: str = "native"
+    doubt: float | None = None
+    automatic_ml: float | None = None
+    correction: Correction = Correction()  # the next three are of it, if it is in force
     lesions: tuple[Lesion, ...] = ()
+    kinds_ml: dict[str, float] = {}
+    regions: tuple[RegionLoad, ...] = ()
     files: dict[str, Stamp] = {}  # by name, those beside the record that are ours
-    correction: tuple[str, str] | None = None  # digests of the edited mask, and of the scan it was made for
+
+    def vouches_for(self, path: Path) -> bool:
+        return path.name in self.files and self.files[path.name].fits(path)
+
+    def without_kinds(self) -> Self:
+        """For maps of format 1, which do not tell bright from dark."""
+        return self.changed(kinds_ml={}, lesions=tuple(replace(lesion, kind="") for lesion in self.lesions))
+
+    @property
+    def spaces(self) -> list[str]:
+        return self.space.split(",")
+
+    @property
+    def edited(self) -> bool:
+        return self.correction.in_force
 
     @property
     def study_key(self) -> str:
@@ -126,7 +175,11 @@ class SubjectRecord(Record):
 
     @property
     def lesion_volume_ml(self) -> float:
-        return sum(lesion.volume_ml for lesion in self.lesions)
+        return sum((lesion.volume_ml for lesion in self.lesions), 0.0)
+
+    @property
+    def automatic_volume_ml(self) -> float:
+        return self.lesion_volume_ml if self.automatic_ml is None else self.automatic_ml
 
 
 R = TypeVar("R", bound=Record)

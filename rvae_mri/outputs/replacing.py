@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 
 from rvae_mri.errors import SubjectError, without_folders
-from rvae_mri.files import atomic, file_digest, is_whole_gzip, set_aside, sweep
+from rvae_mri.files import atomic, is_whole_gzip, set_aside, sweep
 from rvae_mri.geometry import Volume
 from rvae_mri.inference.mask import lesion_mask
+from rvae_mri.outputs.corrections import latest_correction
 from rvae_mri.outputs.folder import MAPS, ResultFolder
 from rvae_mri.outputs.records import Stamp, SubjectRecord, read_record
 from rvae_mri.study import Source, read_volume, write_volume
 
 
 @contextmanager
-def staging(folder: ResultFolder, subject: str) -> Iterator[Path]:
-    """A folder for the subject's new files, which are dropped unless they are committed."""
-    sweep(folder.subject_folder(subject))
-    staged = folder.subject_folder(subject) / f".partial-{uuid.uuid4().hex[:12]}"
+def staging(parent: Path) -> Iterator[Path]:
+    """A folder for a subject's new files, which are dropped unless they are committed."""
+    staged = parent / f".partial-{uuid.uuid4().hex[:12]}"
     staged.mkdir(parents=True)
     try:
         yield staged
@@ -38,10 +38,10 @@ def commit(folder: ResultFolder, staged: Path, record: SubjectRecord) -> Subject
     files = record.files | {path.name: Stamp.of(path) for path in staged.iterdir()}
     successor = folder.successor_record(record.subject)
     with folder.lock:
-        old = settle(folder, record.subject)
-        record = record.changed(files=dict(sorted(files.items())), correction=old and old.correction)
+        settle(folder, record.subject)
+        record = record.changed(files=dict(sorted(files.items())))
         (staged / successor.name).write_text(record.text(), encoding="utf-8")
-        folder.clear_summary()
+        folder.make_way(record)
         staged.replace(successor.parent)
         _move_in(folder, record.subject)
     return record
@@ -54,7 +54,7 @@ def remove(folder: ResultFolder, subject: str) -> None:
             folder.write_record(record.changed(status="failed", message="Its deletion was interrupted."))
             for name in record.files:
                 _vacate(folder.subject_folder(subject) / name, record)
-            folder.preview_file(subject, truth=True).unlink(missing_ok=True)
+            folder.clear_truth(subject)
             folder.record_file(subject).unlink()
     sweep(folder.subject_folder(subject))
     with suppress(OSError):
@@ -74,12 +74,9 @@ def settle(folder: ResultFolder, subject: str) -> SubjectRecord | None:
             if mask.exists() and (run := folder.find_run()):
                 _keep_edit(mask, _automatic_mask(folder, subject, run.mask_threshold))
             return record
-        if mask.name not in record.files or not record.files[mask.name].fits(mask):
+        if not record.vouches_for(mask):
             record = _with_automatic_mask(folder, record)
-        if (edited := folder.map_file(subject, "mask_edited")).is_file():
-            version = file_digest(edited)
-            if not record.correction or record.correction[0] != version:
-                record = record.changed(correction=(version, record.reference_digest))
+        latest_correction(folder, record)  # which notes its scan, before that can change
         if record != old:
             folder.write_record(record)
         return record
@@ -144,15 +141,12 @@ def _move_in(folder: ResultFolder, subject: str) -> None:
         for path in sorted(set(successor.parent.iterdir()) - {successor}):
             _vacate(home / path.name, old)
             path.replace(home / path.name)
-        folder.preview_file(subject, truth=True).unlink(missing_ok=True)
         successor.replace(folder.record_file(subject))
     shutil.rmtree(successor.parent, ignore_errors=True)
 
 
 def _vacate(path: Path, record: SubjectRecord | None) -> None:
     """Delete the file, unless it is a whole image that the record does not vouch for."""
-    if record and record.files:
-        stamp = record.files.get(path.name)
-        if not (stamp and stamp.fits(path)) and is_whole_gzip(path):
-            set_aside(path)
+    if record and record.files and not record.vouches_for(path) and is_whole_gzip(path):
+        set_aside(path)
     path.unlink(missing_ok=True)

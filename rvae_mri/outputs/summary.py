@@ -1,18 +1,21 @@
 """The cohort's tables and report, made from the output folder alone."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from rvae_mri.errors import without_folders
 from rvae_mri.outputs.destination import exclusive, require_writable
 from rvae_mri.outputs.folder import ResultFolder
+from rvae_mri.outputs.following import apply_corrections
 from rvae_mri.outputs.ownership import some
+from rvae_mri.outputs.page import write_page
 from rvae_mri.outputs.records import SubjectRecord
 from rvae_mri.outputs.replacing import settle
 from rvae_mri.progress import log, stage
-from rvae_mri.report.page import write_page
-from rvae_mri.report.tables import lesion_table, subject_table, write_table
+from rvae_mri.report.tables import lesion_table, region_table, subject_table, write_table
+from rvae_mri.study.review import read_reviews, unmatched_note
 
 
 def settled_records(folder: ResultFolder) -> list[SubjectRecord]:
@@ -24,8 +27,8 @@ def settled_records(folder: ResultFolder) -> list[SubjectRecord]:
     return folder.records()
 
 
-def write_summary(out: str | Path) -> list[SubjectRecord]:
-    """Write `subjects.csv`, `lesions.csv` and `report.html`, and return the records that they show.
+def write_summary(out: str | Path, workers: int | None = None) -> list[SubjectRecord]:
+    """Bring in the corrections, write the tables and the report, and return the records that they show.
 
     Shards take turns, and each reads the records only once it has its turn, so the last leaves nothing out.
     """
@@ -33,7 +36,10 @@ def write_summary(out: str | Path) -> list[SubjectRecord]:
     folder.read_run()
     require_writable(folder.root)
     with exclusive(folder.root, "summary"), stage("report"):
-        records = _with_twins_named(settled_records(folder))
+        reviews = read_reviews(folder.review_file)
+        records = _with_twins_named(_corrected_records(folder, workers))
+        if note := unmatched_note(reviews, [record.subject for record in records]):
+            log.warning("%s", note)
         metrics = folder.read_metrics(records)
         if metrics is None:
             folder.clear_metrics()
@@ -41,12 +47,33 @@ def write_summary(out: str | Path) -> list[SubjectRecord]:
             for causes in (metrics["failed"], metrics["not_scored"]):
                 causes.update({name: without_folders(why) for name, why in causes.items()})
         records = [record.changed(message=without_folders(record.message)) for record in records]
-        folder.replace_table(
-            folder.subjects_table, partial(write_table, table=subject_table(records, metrics))
-        )
-        folder.replace_table(folder.lesions_table, partial(write_table, table=lesion_table(records)))
-        write_page(folder, records, metrics)
+        for path, table in (
+            (folder.subjects_table, subject_table(records, metrics, reviews)),
+            (folder.lesions_table, lesion_table(records, reviews)),
+            (folder.regions_table, region_table(records, reviews)),
+        ):
+            folder.replace_table(path, partial(write_table, table=table))
+        write_page(folder, records, metrics, reviews)
     return records
+
+
+def _corrected_records(folder: ResultFolder, workers: int | None) -> list[SubjectRecord]:
+    waiting = apply_corrections(folder, settled_records(folder), workers)
+    records = []
+    for record in folder.records():
+        if fault := waiting.get(record.subject, record.correction).fault:
+            log.warning("%s: %s", record.subject, fault)
+        records.append(
+            record.changed(message=record.message or fault, notes=(*record.notes, *_notes(record)))
+        )
+    return records
+
+
+def _notes(record: SubjectRecord) -> Iterator[str]:
+    if record.edited and not record.correction.file.endswith("_edited.nii.gz"):
+        yield f"The correction that counts is the last to be saved, {record.correction.file}."
+    if "t1" in record.spaces and "t1" not in record.contrasts:
+        yield "It has no T1, and so no maps in that space."
 
 
 def _with_twins_named(records: list[SubjectRecord]) -> list[SubjectRecord]:

@@ -1,26 +1,29 @@
 """Bringing one subject's results up to date, with no more work than that takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rvae_mri.errors import SubjectError, reason
-from rvae_mri.files import digest
+from rvae_mri.files import digest, sweep
 from rvae_mri.geometry import Volume
 from rvae_mri.inference.atlas import Atlas
-from rvae_mri.inference.lesions import find_lesions
+from rvae_mri.inference.doubt import doubt
 from rvae_mri.inference.mask import lesion_kinds, lesion_mask
+from rvae_mri.inference.places import Places
 from rvae_mri.model_card import UNDERTRAINED, ModelCard
 from rvae_mri.outputs.folder import MAPS, ResultFolder
+from rvae_mri.outputs.following import Basis, follow_mask, lasting_files, read_maps
 from rvae_mri.outputs.ownership import Survey
 from rvae_mri.outputs.records import Options, SubjectRecord
 from rvae_mri.outputs.replacing import commit, remove, settle, staging
-from rvae_mri.prepare import Prepared, prepare, subject_key
+from rvae_mri.prepare import prepare, subject_key
 from rvae_mri.progress import stage
-from rvae_mri.report.preview import write_preview
+from rvae_mri.report.layers import write_scan
+from rvae_mri.resample import resample
 from rvae_mri.study import Source, Study, Subject, read_volume, write_volume
-from rvae_mri.study.identity import files_digest, portable, trained_on, voxels_digest
+from rvae_mri.study.identity import files_digest, portable, trained_on, values_digest
 
 if TYPE_CHECKING:
     from rvae_mri.detector import Detector
@@ -74,9 +77,9 @@ def task_for(job: Job, subject: Subject) -> Task:
     same_threshold = record.threshold == job.threshold
     if held - whole:
         return Task(subject, Need.DETECTION, record)
-    in_template = job.folder.template_files(subject.id)["mask"] in whole
-    complete = len(whole) == len(record.files) and job.folder.preview_file(subject.id) in whole
-    same_options = (record.atlas, in_template) == (job.options.atlas, job.options.space == "mni")
+    expected = {job.folder.places_file(subject.id), job.folder.layer_file(subject.id, "lesions")}
+    complete = len(whole) == len(record.files) and expected <= whole
+    same_options = (record.atlas, record.space) == (job.options.atlas, job.options.space)
     need = Need.NOTHING if complete and same_threshold and same_options else Need.THRESHOLDING
     return Task(subject, need, record.changed(prepared=prepared))
 
@@ -104,16 +107,18 @@ def carry_out(job: Job, task: Task, detector: "Detector | None") -> SubjectRecor
         record = _described(job, subject, task.earlier.changed(status="ok", message=""))
         job.folder.write_record(record)
         return record
-    with staging(job.folder, subject.id) as staged:
+    sweep(home := job.folder.subject_folder(subject.id))
+    with staging(home) as staged:
         if task.need is Need.DETECTION:
             assert detector is not None
-            record, maps, prepared = _detect(job, subject, detector, staged)
+            record, maps, places, scan = _detect(job, subject, detector, staged)
         else:
             assert task.earlier is not None
-            record, maps, prepared = *_threshold_again(job, task.earlier, staged), None
-        record = _described(job, subject, record.changed(threshold=job.threshold, atlas=job.options.atlas))
+            record, maps, places, scan = *_threshold_again(job, subject, task.earlier, staged), None
+        options = {"threshold": job.threshold, "atlas": job.options.atlas, "space": job.options.space}
+        record = _described(job, subject, record.changed(**options))
         try:
-            record = _with_lesions(job, subject, record, maps, prepared, staged)
+            record = _completed(job, subject, record, Basis(maps, places, job.atlas, None), scan, staged)
         except Exception as error:
             if task.earlier is None:  # The maps are good, and took the network to make.
                 commit(job.folder, staged, _failed(job, record, reason(error)))
@@ -139,13 +144,16 @@ def _failed(job: Job, record: SubjectRecord, why: str) -> SubjectRecord:
 
 def _detect(
     job: Job, subject: Subject, detector: "Detector", staged: Path
-) -> tuple[SubjectRecord, dict[str, Volume], Prepared]:
+) -> tuple[SubjectRecord, dict[str, Volume], Places, Volume]:
     prepared = prepare(subject, job.card.settings.preparation, job.cache, str(detector.device))
     detection = detector.detect_prepared(prepared, threshold=job.threshold)
     with stage("writing"):
         for name, volume in detection.volumes.items():
             write_volume(staged / job.folder.map_file(subject.id, name).name, volume)
+        _write_places(job.folder, subject.id, detection.places, detection.volumes["region"], staged)
     reference = prepared.contrasts[0]
+    with stage("reading"):
+        scan = read_volume(subject.images[reference])
     digests = {name: source.digest() for name, source in subject.images.items()}
     record = SubjectRecord(
         subject=subject.id,
@@ -156,57 +164,60 @@ def _detect(
         reference=reference,
         reference_digest=digests[reference],
         scan_digests=tuple(digests.values()),
-        voxels_digest=voxels_digest(subject, [reference]),
+        voxels_digest=values_digest(scan),
         flags=detection.flags,
         notes=tuple(portable(note, job.study.root) for note in detection.notes),
         measures=prepared.measures,
         motions={name: motion.tolist() for name, motion in prepared.motions.items()},
     )
-    return record, detection.volumes, prepared
+    return record, detection.volumes, detection.places, scan
 
 
 def _threshold_again(
-    job: Job, record: SubjectRecord, staged: Path
-) -> tuple[SubjectRecord, dict[str, Volume]]:
-    paths = {name: job.folder.map_file(record.subject, name) for name in MAPS}
-    paths = {name: path for name, path in paths.items() if path.name in record.files}
-    with stage("reading"):
-        maps = {name: read_volume(Source(path)) for name, path in paths.items()}
-    maps |= {name: v.holding(v.data.astype("uint8")) for name, v in maps.items() if MAPS[name].labels}
-    maps["mask"] = lesion_mask(maps["heatmap"], maps["region"], job.threshold)
-    if "polarity" in maps:
-        maps["kinds"] = lesion_kinds(maps["mask"], maps["polarity"])
-    with stage("writing"):
-        for name in paths.keys() & {"mask", "kinds"}:
-            write_volume(staged / paths[name].name, maps[name])
-    kept = {path.name: record.files[path.name] for path in paths.values()}
-    return record.changed(status="ok", message="", files=kept), maps
-
-
-def _with_lesions(
-    job: Job,
-    subject: Subject,
-    record: SubjectRecord,
-    maps: dict[str, Volume],
-    prepared: Prepared | None,
-    staged: Path,
-) -> SubjectRecord:
-    """Make everything that follows from the mask. The picture comes last, and shows that all is there."""
-    atlas, in_template = None, job.options.space == "mni"
-    if in_template or job.atlas:
-        anatomy = (prepared or prepare(subject, job.card.settings.preparation, job.cache)).anatomy
-        atlas = job.atlas.seen_from(anatomy.to_template) if job.atlas else None
+    job: Job, subject: Subject, record: SubjectRecord, staged: Path
+) -> tuple[SubjectRecord, dict[str, Volume], Places]:
+    folder, maps, kept = job.folder, read_maps(job.folder, record), lasting_files(job.folder, record)
+    if record.threshold != job.threshold:
+        kept.pop(folder.preview_file(subject.id).name, None)
+        maps["mask"] = lesion_mask(maps["heatmap"], maps["region"], job.threshold)
+        if "polarity" in maps:
+            maps["kinds"] = lesion_kinds(maps["mask"], maps["polarity"])
         with stage("writing"):
-            for name, path in job.folder.template_files(subject.id).items() if in_template else ():
-                if name in maps:
-                    write_volume(
-                        staged / path.name, anatomy.in_template(maps[name], nearest=MAPS[name].labels)
-                    )
-    with stage("report"):
-        lesions = tuple(find_lesions(maps["mask"], maps["heatmap"], maps["region"], atlas))
-        scan = read_volume(subject.images[record.reference])
-        write_preview(staged / job.folder.preview_file(subject.id).name, scan, maps, job.threshold)
-    return record.changed(lesions=lesions)
+            for name in maps.keys() & {"mask", "kinds"}:
+                write_volume(staged / folder.map_file(subject.id, name).name, maps[name])
+    if folder.places_file(subject.id).name in kept:
+        places = Places.load(folder.places_file(subject.id))
+    else:
+        from rvae_mri.detector.detector import locate  # It imports torch.
+
+        places = locate(prepare(subject, job.card.settings.preparation, job.cache), job.card.settings)
+        _write_places(folder, subject.id, places, maps["region"], staged)
+    return record.changed(status="ok", message="", files=kept), maps, places
+
+
+def _write_places(folder: ResultFolder, subject: str, places: Places, region: Volume, staged: Path) -> None:
+    places.save(staged / folder.places_file(subject).name)
+    zones = resample(places.zones, region.grid, nearest=True) * region.data
+    write_volume(staged / folder.map_file(subject, "zones").name, region.holding(zones))
+
+
+def _completed(
+    job: Job, subject: Subject, record: SubjectRecord, basis: Basis, scan: Volume | None, staged: Path
+) -> SubjectRecord:
+    """Make all that follows from the maps. `scan` is the reference, if that has been read."""
+    maps, picture = basis.maps, job.folder.layer_file(subject.id, "scan").name
+    if picture not in record.files:
+        with stage("report"):
+            scan = scan or read_volume(subject.images[record.reference])
+            healthy = Source(job.folder.map_file(subject.id, "reconstruction"))
+            write_scan(
+                staged / picture, scan, maps["region"], maps.get("reconstruction") or read_volume(healthy)
+            )
+    if "t1" in record.spaces and "t1" in record.contrasts:
+        t1 = scan if scan and record.reference == "t1" else read_volume(subject.images["t1"])
+        basis = replace(basis, t1=t1)
+    record = record.changed(doubt=doubt(maps, job.threshold, record.measures))
+    return follow_mask(job.folder, staged, record, basis)
 
 
 def _described(job: Job, subject: Subject, record: SubjectRecord) -> SubjectRecord:
@@ -220,9 +231,17 @@ def _described(job: Job, subject: Subject, record: SubjectRecord) -> SubjectReco
     return record.changed(
         notes=tuple(dict.fromkeys(notes)),
         study_notes=chosen,
+        contrasts=tuple(name for name in job.card.settings.preparation.contrasts if name in subject.images),
+        scan_path=_path_for_viewers(subject.images[record.reference], job.study.root),
         flags=tuple(dict.fromkeys(record.flags + (UNDERTRAINED,) * training.undertrained)),
         **_from_study(job, subject),
     )
+
+
+def _path_for_viewers(scan: Source, root: Path) -> str:
+    inside = scan.path.is_relative_to(root) and ".." not in scan.path.parts[len(root.parts) :]
+    whole_file = scan.channel is None and scan.path.is_file()
+    return scan.path.relative_to(root).as_posix() if inside and whole_file else ""
 
 
 def _from_study(job: Job, subject: Subject) -> dict[str, Any]:

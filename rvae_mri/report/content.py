@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from rvae_mri.study.review import Review
 
+UNLIKE_COHORT = "unlike the training cohort"
+
 
 @dataclass(frozen=True)
 class Files:

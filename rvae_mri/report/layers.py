@@ -18,9 +18,9 @@ from PIL import Image
 
 from rvae_mri.files import write_text
 from rvae_mri.geometry import Array, Box, Volume, bounding_box
+from rvae_mri.inference.mask import DARK
 from rvae_mri.report.stack import Frame, surroundings, without_face
 
-DARK = 2  # in a map of kinds
 SCAN_QUALITY = 85
 MAP_QUALITY = 65
 

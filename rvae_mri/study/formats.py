@@ -57,6 +57,9 @@ def opened(source: Source) -> Iterator[Stored]:
     """Open an image. Whatever goes wrong with the file inside the block becomes a `SubjectError`."""
     path = source.path
     with explained(path):
+        if source.content:
+            yield _nifti_from(lambda: io.BytesIO(source.content), lambda length: True)
+            return
         if path.is_dir():
             packed = dicom.converted(path, source.series)
             yield _nifti_from(lambda: igzip.open(io.BytesIO(packed)), lambda length: True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rvae_mri.errors import SubjectError, without_folders
 from rvae_mri.files import digest
+from rvae_mri.geometry import Volume
 from rvae_mri.model_card import TrainingRecord, TrainingSet
 from rvae_mri.parallel import parallel_map
 from rvae_mri.study.images import read_volume
@@ -26,7 +27,11 @@ def voxels_digest(subject: Subject, contrasts: Sequence[str]) -> str:
     reference = next((name for name in contrasts if name in subject.images), None)
     if reference is None:
         raise SubjectError(f"No {' or '.join(contrasts)} scan was found.")
-    values = read_volume(subject.images[reference]).data.ravel("K")
+    return values_digest(read_volume(subject.images[reference]))
+
+
+def values_digest(scan: Volume) -> str:
+    values = scan.data.ravel("K")
     return hashlib.sha256(np.sort(values[values != 0]).astype("<f4").tobytes()).hexdigest()
 
 

@@ -1,16 +1,15 @@
 """The CSV manifest: one row a subject, one column a contrast or mask."""
 
 import csv
-import io
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import StudyError
 from rvae_mri.files import atomic
-from rvae_mri.study.cells import plain_cell, safe_cell
+from rvae_mri.study.cells import safe_cell
+from rvae_mri.study.sheets import Row, read_sheet
 from rvae_mri.study.source import IMAGE_SUFFIX, Source
 from rvae_mri.study.subjects import Found, Study, Subject, safe_id
 
@@ -27,19 +26,11 @@ _TO_FILL_IN = "?"
 _OPTION = re.compile(r"#(channel|series|ignore)=(\d+)$")
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
-
-
 def read_manifest(path: Path) -> tuple[list[Found], list[str]]:
     """The subjects that a manifest lists, and notes on it. Every faulty row is named in one error."""
-    header, *rows = _table(path)
-    columns = [_column(cell) for cell in header.cells]
-    if twice := sorted({name for name in columns if name and columns.count(name) > 1}):
-        raise StudyError(f"{path}, line {header.line}: more than one column is {', '.join(twice)}.")
-    rows = [row for row in rows if row.cells != header.cells and not _is_remark(row, columns)]
+    wanted = f"the column subject and at least one of {', '.join(CONTRASTS)}"
+    columns, rows = read_sheet(path, _column, _is_header, wanted)
+    rows = [row for row in rows if not _is_remark(row, columns)]
     if faults := [f"line {row.line}: {fault}" for row in rows if (fault := _fault(row, columns))]:
         raise StudyError(f"{path} cannot be used.\n" + "\n".join(faults))
     if not rows:
@@ -82,55 +73,21 @@ def _require_some_scan(path: Path, found: list[Found]) -> None:
         )
 
 
-def _table(path: Path) -> list[_Row]:
-    """The header and the rows below it that are not blank. The header shows which delimiter is meant."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise StudyError(
-            f'{path} is not UTF-8 text. A workbook is not, nor is what Excel saves as plain "CSV" or as '
-            '"Unicode Text". Save it as "CSV UTF-8".'
-        ) from error
-    except OSError as error:
-        raise StudyError(f"{path} cannot be read: {error.strerror}.") from error
-    for delimiter in ",;\t|":
-        rows = _rows(path, text, delimiter)
-        for index, row in enumerate(rows):
-            columns = {_column(cell) for cell in row.cells}
-            if "subject" in columns and columns & CONTRASTS.keys():
-                if rows[-1].cells:
-                    raise StudyError(f"{path}, line {rows[-1].line}, has a quote that is not closed.")
-                return [row for row in rows[index:] if any(row.cells)]
-    raise StudyError(
-        f"{path} has no header row with the column subject and at least one of {', '.join(CONTRASTS)}. "
-        f"It starts with {text.strip()[:80].partition(chr(10))[0]!r}."
-    )
-
-
-def _rows(path: Path, text: str, delimiter: str) -> list[_Row]:
-    """Every row with the line that it starts on. The last has no cells, unless an open quote swallowed it."""
-    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], 1
-    try:
-        for cells in reader:
-            rows.append(_Row(line, [plain_cell(cell.strip()) for cell in cells]))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise StudyError(f"{path}, line {line}: {error}.") from error
-    return rows
+def _is_header(columns: set[str]) -> bool:
+    return "subject" in columns and not columns.isdisjoint(CONTRASTS)
 
 
 def _column(cell: str) -> str:
     return _COLUMN_OF.get(re.sub(r"[\s_-]", "", cell.lower()), cell)
 
 
-def _is_remark(row: _Row, columns: list[str]) -> bool:
+def _is_remark(row: Row, columns: list[str]) -> bool:
     """A row of units or totals, say, which names neither a subject nor a file."""
     cells = zip(columns, row.cells, strict=False)
     return not any(cell for name, cell in cells if name in ("subject", *CONTRASTS, *_MASKS))
 
 
-def _fault(row: _Row, columns: list[str]) -> str:
+def _fault(row: Row, columns: list[str]) -> str:
     cells = dict(zip(columns, row.cells, strict=False))
     if any(row.cells[len(columns) :]):
         return f"{len(row.cells)} cells under {len(columns)} columns. Quote cells that hold the delimiter."
@@ -143,7 +100,7 @@ def _fault(row: _Row, columns: list[str]) -> str:
     return ""
 
 
-def _subject(row: _Row, columns: list[str], folder: Path) -> Found:
+def _subject(row: Row, columns: list[str], folder: Path) -> Found:
     cells = {name: "" for name in columns if name}
     cells |= {name: cell for name, cell in zip(columns, row.cells, strict=False) if name}
     given = cells.pop("subject")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from rvae_mri.errors import StudyError
-from rvae_mri.study.manifest import _Row, _rows
+from rvae_mri.study.sheets import Row, read_sheet
 from rvae_mri.study.subjects import safe_id
 
 Decision = Literal["accept", "reject", ""]
@@ -32,15 +32,14 @@ class Review:
 
 def read_reviews(path: Path) -> dict[str, Review]:
     """The rows by subject id; none if there is no such file. Every faulty row is named in one error."""
-    if not (table := _table(path)):
+    if not path.is_symlink() and not path.exists():
         return {}
-    header, *rows = table
-    columns = [_column(cell) for cell in header.cells]
-    if twice := sorted({name for name in columns if name and columns.count(name) > 1}):
-        raise StudyError(f"{path}, line {header.line}: more than one column is {', '.join(twice)}.")
+    columns, rows = read_sheet(
+        path, _column, _is_header, "the columns subject and decision", may_be_blank=True
+    )
     reviews: dict[str, Review] = {}
     faults = []
-    for row in (row for row in rows if row.cells != header.cells):
+    for row in rows:
         try:
             _add(reviews, row, columns)
         except ValueError as fault:
@@ -61,7 +60,7 @@ def unmatched_note(reviews: Mapping[str, Review], subjects: Collection[str]) -> 
     return f"review.csv has rows for subjects that are not here, which decide nothing: {listed}.{hint}"
 
 
-def _add(reviews: dict[str, Review], row: _Row, columns: list[str]) -> None:
+def _add(reviews: dict[str, Review], row: Row, columns: list[str]) -> None:
     """A subject's second row adds to its first, unless they disagree."""
     if any(row.cells[len(columns) :]):
         raise ValueError(f"{len(row.cells)} cells under {len(columns)} columns. Put the comment in quotes.")
@@ -88,21 +87,5 @@ def _column(cell: str) -> str:
     return _OURS.get(re.sub(r"[\s_-]", "", cell.lower()), cell)
 
 
-def _table(path: Path) -> list[_Row]:
-    """The header and the rows below it that are not blank, or nothing for a file that is absent or empty."""
-    try:
-        text = path.read_text(encoding="utf-8-sig") if path.exists() or path.is_symlink() else ""
-    except UnicodeDecodeError as error:
-        raise StudyError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except OSError as error:
-        raise StudyError(f"{path} cannot be read: {error.strerror}.") from error
-    if not text.strip():
-        return []
-    for rows in (_rows(path, text, delimiter) for delimiter in ",;\t|"):
-        headers = (n for n, row in enumerate(rows) if {"subject", "decision"} <= set(map(_column, row.cells)))
-        if (start := next(headers, None)) is None:
-            continue
-        if rows[-1].cells:
-            raise StudyError(f"{path}, line {rows[-1].line}, has a quote that is not closed.")
-        return [row for row in rows[start:] if any(row.cells)]
-    raise StudyError(f"{path} has no header row with the columns subject and decision.")
+def _is_header(columns: set[str]) -> bool:
+    return {"subject", "decision"} <= columns

@@ -1,10 +1,11 @@
 """Where one image is stored."""
 
+import hashlib
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,12 +23,14 @@ class Source:
 
     `channel` picks a volume of a 4-D image, counting from 0. `series` picks a series number in a DICOM folder
     that holds several. `ignore` lists the labels of a lesion mask that are left out of scoring.
+    `content` is an uncompressed NIfTI file in memory, for which `path` is only a name.
     """
 
     path: Path
     channel: int | None = None
     series: int | None = None
     ignore: tuple[int, ...] = ()
+    content: bytes = field(default=b"", repr=False)
 
     @property
     def name(self) -> str:
@@ -51,7 +54,8 @@ class Source:
     def digest(self) -> str:
         """A key that changes with the contents, and not with the name or place."""
         with explained(self.path):
-            contents = sorted(_digest_once(file) for file in self.files())
+            held = [hashlib.sha256(self.content).hexdigest()] if self.content else []
+            contents = held or sorted(_digest_once(file) for file in self.files())
         return digest(contents, self.channel, self.series, self.ignore)
 
 

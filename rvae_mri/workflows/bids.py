@@ -12,7 +12,13 @@ from rvae_mri.outputs.ownership import require_reachable, survey
 from rvae_mri.outputs.summary import settled_records
 from rvae_mri.progress import Progress, silent
 from rvae_mri.study import Study, load_study
-from rvae_mri.workflows.detect import detect_into, make_job, open_results, require_replaceable
+from rvae_mri.workflows.detect import (
+    detect_into,
+    make_job,
+    open_results,
+    require_replaceable,
+    suggest_fine_tuning,
+)
 from rvae_mri.workflows.evaluate import conclude
 from rvae_mri.workflows.options import Machine, Outcome, Outputs, Recipe
 from rvae_mri.workflows.run import update_model
@@ -54,6 +60,7 @@ def participant_level(
     derivatives.keep_edits(out, folder, [s.id for s in chosen] if labels else derivatives.published(out))
     job = make_job(found, study, card, outputs, machine, overwrite=overwrite)
     outcome = detect_into(job, chosen, model, machine, progress, alone=not labels)
+    suggest_fine_tuning(folder, outcome, bids, model)
     for visit in outcome.done:
         derivatives.publish(out, study[visit], folder)
     derivatives.withdraw_orphans(out, folder)

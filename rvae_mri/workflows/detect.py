@@ -1,22 +1,26 @@
 """Detecting lesions in a cohort with a saved model."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from rvae_mri.errors import SettingsError
 from rvae_mri.model_card import ModelCard
 from rvae_mri.outputs.destination import claim_results, prune_cache, require_writable
 from rvae_mri.outputs.detection import GONE, discard, made_otherwise, stranded, update_results
 from rvae_mri.outputs.folder import ResultFolder
-from rvae_mri.outputs.mni import write_frequency
-from rvae_mri.outputs.ownership import Survey, finished, require_reachable, survey
+from rvae_mri.outputs.groups import write_frequency
+from rvae_mri.outputs.ownership import Survey, finished, require_reachable, some, survey
 from rvae_mri.outputs.records import request_key
 from rvae_mri.outputs.remembered import load_atlas, recall_atlas, remembered_options
 from rvae_mri.outputs.summary import write_summary
 from rvae_mri.outputs.updating import Job
 from rvae_mri.progress import Progress, log, silent
+from rvae_mri.report.content import UNLIKE_COHORT
 from rvae_mri.study import Study, load_study
+from rvae_mri.study.review import read_reviews
 from rvae_mri.workflows.options import Machine, Outcome, Outputs, is_writer, select
 from rvae_mri.workflows.train import warn_if_undertrained
 
@@ -45,10 +49,25 @@ def detect_cohort(
         require_replaceable(found, card, chosen, machine, alone=shard is None)
     job = make_job(found, cohort, card, outputs, machine, overwrite=overwrite)
     outcome = detect_into(job, chosen, Path(model), machine, progress, alone=shard is None)
-    write_summary(out)
+    write_summary(out, machine.workers)
+    suggest_fine_tuning(folder, outcome, Path(study), Path(model))
     if shard is None:  # It reads every subject's maps, so `report` does it once for all the shards.
         write_frequency(folder, machine.workers)
     return outcome
+
+
+def suggest_fine_tuning(folder: ResultFolder, outcome: Outcome, study: Path, model: Path) -> None:
+    """Not for swapped contrasts, or for the model's own subjects, which more training would not mend."""
+    unlike = [
+        record.subject
+        for record in map(folder.read_record, outcome.done)
+        if record and not record.trained_on
+        if any(UNLIKE_COHORT in flag and "swapped" not in flag for flag in record.flags)
+    ]
+    if unlike:
+        words = ["rvae-mri", "run", str(study), f"{folder.root.resolve()}-tuned", "--from", str(model)]
+        message = "The scans of %s are %s, so lesions may be missed. To fine-tune the model on them:\n  %s"
+        log.warning(message, some(unlike), UNLIKE_COHORT, shlex.join(words))
 
 
 def open_results(
@@ -57,6 +76,11 @@ def open_results(
     """Claim the folder for the study, unless that is out of reach or another's results are in its way."""
     if outputs.atlas_file:  # A bad atlas should not come to light only after training.
         load_atlas(outputs.atlas_file)
+    if "t1" in outputs.spaces and "t1" not in study.contrasts:
+        raise SettingsError(
+            f"--space t1 needs a T1 among the contrasts, which are {', '.join(study.contrasts)}."
+        )
+    read_reviews(folder.review_file)
     require_reachable(study)
     claim_results(folder, study)
     found = survey(folder, path, study, chosen)
@@ -98,7 +122,7 @@ def make_job(
         atlas, key = load_atlas(outputs.atlas_file)
     elif outputs.atlas is None:
         atlas, key = recall_atlas(folder, options.atlas), options.atlas
-    options = options._replace(space=outputs.space or options.space, atlas=key)
+    options = options._replace(space=",".join(outputs.spaces) or options.space, atlas=key)
     card.threshold_for(options.threshold)
     return Job(study, found, card, machine.cache_for(folder.root), options, atlas, overwrite)
 

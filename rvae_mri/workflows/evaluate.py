@@ -13,20 +13,21 @@ from rvae_mri.errors import RvaeError, StudyError, SubjectError
 from rvae_mri.files import atomic
 from rvae_mri.outputs.destination import require_writable
 from rvae_mri.outputs.folder import ResultFolder
-from rvae_mri.outputs.mni import write_frequency
+from rvae_mri.outputs.groups import write_frequency
 from rvae_mri.outputs.ownership import some
 from rvae_mri.outputs.records import SubjectRecord, results_key
 from rvae_mri.outputs.summary import settled_records, write_summary
 from rvae_mri.parallel import each_subject
 from rvae_mri.progress import Progress, counted, log, silent, stage
 from rvae_mri.report.curves import write_curves
-from rvae_mri.report.preview import write_preview
+from rvae_mri.report.layers import write_outline
 from rvae_mri.scoring.baseline import baseline_contrasts
 from rvae_mri.scoring.pooling import Evaluation
 from rvae_mri.scoring.record import Metrics
 from rvae_mri.scoring.subject import Case, SubjectScores, read_maps, score_subject
 from rvae_mri.study import Study, load_study, read_volume
 from rvae_mri.study.identity import portable
+from rvae_mri.study.review import read_reviews
 from rvae_mri.workflows.options import Outcome, select
 
 Records = dict[str, SubjectRecord]  # by subject; another tool's maps come with none
@@ -48,6 +49,8 @@ def evaluate_cohort(
     chosen = select(cohort, subjects)
     left_out = {subject.id for subject in cohort} - {subject.id for subject in chosen}
     metrics = evaluate(chosen, out, left_out=sorted(left_out), workers=workers, progress=progress)
+    if folder.run_file.exists():  # A correction or a decision may have come in.
+        write_frequency(folder, workers)
     masked = {subject.id for subject in chosen if subject.lesion_mask}
     unscored = {name: why for name, why in metrics["not_scored"].items() if name in masked}
     return Outcome(tuple(metrics["subjects"]), unscored | metrics["failed"], metrics)
@@ -69,7 +72,7 @@ def conclude(
         log.info("There are no lesion masks to score against.")
         folder.clear_metrics()
     if detected.metrics is None:
-        write_summary(folder.root)
+        write_summary(folder.root, workers)
     write_frequency(folder, workers)
     return detected
 
@@ -89,6 +92,7 @@ def evaluate(
     folder = ResultFolder(Path(out))
     ours = folder.run_file.exists()
     if ours:
+        read_reviews(folder.review_file)
         _require_these_scans(study, folder)
     records = {record.subject: record for record in settled_records(folder)} if ours else {}
     try:
@@ -108,10 +112,10 @@ def evaluate(
             fresh.write_text(json.dumps(metrics, indent=1, allow_nan=False), encoding="utf-8")
             write_curves(folder.roc_file, evaluation.everyone.curves())
         for name in records.keys() - metrics["subjects"].keys():
-            folder.preview_file(name, truth=True).unlink(missing_ok=True)
+            folder.clear_truth(name)
     finally:
         if ours:
-            write_summary(out)
+            write_summary(out, workers)
     for note in metrics["notes"]:
         log.info("%s", note)
     return metrics
@@ -194,17 +198,15 @@ def _score_case(case: Case, folder: ResultFolder, records: Records, contrasts: l
     with stage("reading"):
         if record and reference and record.reference_digest != subject.images[reference].digest():
             raise SubjectError(f"{subject.images[reference].path} has changed since detection. Detect again.")
-        names = ["heatmap", "mask", "region"] + ["reconstruction"] * bool(reference)
-        maps = read_maps({name: folder.map_file(subject.id, name) for name in names})
+        maps = read_maps({name: folder.map_file(subject.id, name) for name in ("heatmap", "mask", "region")})
         truth, ignored = case.truth(maps["heatmap"].grid)
-        scans = {reference: read_volume(subject.images[reference])} if reference else {}
+        scans = {name: read_volume(subject.images[name]) for name in contrasts if name == reference}
     with stage("filtering"):
         baselines = case.baselines(contrasts, scans, maps["region"])
     with stage("metrics"):
         heatmap, analysed = maps["heatmap"].data, maps["region"].data
         scores = score_subject(heatmap, maps["mask"], analysed, truth, ignored, baselines)
-    if record and reference and record.threshold is not None:
+    if record:
         with stage("report"):
-            picture = folder.preview_file(subject.id, truth=True)
-            write_preview(picture, scans[reference], maps, record.threshold, truth)
+            write_outline(folder.layer_file(subject.id, "truth"), maps["mask"].holding(truth))
     return scores

@@ -3,10 +3,15 @@
 import filecmp
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rvae_mri.errors import SettingsError
 from rvae_mri.files import atomic
 from rvae_mri.study import Study, SubjectCheck, check_study, load_study, write_manifest
+from rvae_mri.workflows.options import Recipe
+
+if TYPE_CHECKING:
+    from rvae_mri.detector.plan import Plan
 
 
 def inspect(
@@ -22,6 +27,13 @@ def inspect(
     if csv is not None:
         _export(cohort, csv)
     return cohort, check_study(cohort)
+
+
+def planned(study: Study, recipe: Recipe, device: str) -> "Plan":
+    """What `run` would train. This alone imports torch."""
+    from rvae_mri.detector.plan import make_plan
+
+    return make_plan(study, recipe.requested(device))
 
 
 def _export(study: Study, csv: Path) -> None:

@@ -65,19 +65,26 @@ class Machine:
 class Outputs:
     """What to make of the heatmaps. What is left as None stays as the output folder has it.
 
-    `threshold="auto"` is the model's own. `atlas` is a label image in MNI space, or "none".
+    `threshold="auto"` is the model's own. `space` is "native", "mni", "t1" or "mni,t1". `atlas` is a label
+    image in MNI space, or "none".
     """
 
     threshold: float | Literal["auto"] | None = None
-    space: Literal["native", "mni"] | None = None
+    space: str | None = None
     atlas: str | Path | None = None
 
     def __post_init__(self) -> None:
         value = self.threshold
         if value not in (None, "auto") and (isinstance(value, str) or not 0 <= (value or 0) < math.inf):
             raise SettingsError(f"The threshold must be auto or a number from 0 up, not {value}.")
-        if self.space not in (None, "native", "mni"):
-            raise SettingsError(f"The space must be native or mni, not {self.space!r}.")
+        if not {"native", "mni", "t1"}.issuperset(self.spaces):
+            raise SettingsError(f"--space takes native, mni, t1 or mni,t1, not {self.space!r}.")
+
+    @property
+    def spaces(self) -> list[str]:
+        """In order. The native maps are always written, so that name stands only alone."""
+        names = set() if self.space is None else {name.strip() for name in self.space.lower().split(",")}
+        return sorted(names - {"native"} or names)
 
     @property
     def number(self) -> float | None:

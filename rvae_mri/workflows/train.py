@@ -104,7 +104,7 @@ def train_into(
         )
         barrier()
     if is_writer():
-        if not previous or detector.predictor is not previous.predictor:
+        if not previous or detector.method is not previous.method:
             with stage("writing"):
                 detector.save(model)
         (model / CHECKPOINT).unlink(missing_ok=True)

@@ -2,12 +2,13 @@ import logging
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from importlib.metadata import version
 
 import pytest
 from typer.testing import CliRunner
 
-from rvae_mri.cli import app, live
+from rvae_mri.cli import app, live, main
 from rvae_mri.progress import log
 from rvae_mri.study import load_study
 from tests.workflows.support import cli
@@ -42,6 +43,24 @@ def test_only_the_network_imports_torch(study, out, model):
     assert "nibabel" in modules and "torch" not in modules
 
 
+@pytest.mark.parametrize(("given", "policy"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
+def test_the_program_lets_idle_threads_sleep_unless_told_otherwise(monkeypatch, given, policy):
+    monkeypatch.setattr(os, "environ", environment := dict(given))
+    monkeypatch.setattr("rvae_mri.cli.reusing_memory", nullcontext)
+    monkeypatch.setattr(sys, "argv", ["rvae-mri", "--version"])
+    with pytest.raises(SystemExit):
+        main()
+    assert environment["OMP_WAIT_POLICY"] == policy
+
+
+def test_inspect_shows_the_plan(study):
+    lines = cli("inspect", study, "--plan", "--config", "cpu", "--set", "holdout=0.3").splitlines()
+    assert ["preparation.spacing_mm", "[4.0,", "4.0,", "4.0]", "from", "the", "scans"] in map(
+        str.split, lines
+    )
+    assert lines[-1].startswith("Subjects to train on: 2. Held out: ")
+
+
 def test_version():
     assert cli("--version") == f"rvae-mri {version('rvae-mri')}\n"
 
@@ -67,6 +86,7 @@ def test_version():
         ("run study out --from missing", "model.json"),
         ("run study out --workers 0", "--workers"),
         ("run study out --space talairach", "--space"),
+        ("run study out --space t1 --contrasts flair", "needs a T1"),
         ("detect study out --model study", "model.json"),
         ("detect study out --model model --shard 2/2", "I from 0"),
         ("detect study out --model model --atlas missing.nii", "atlas"),
@@ -93,10 +113,11 @@ def test_a_crash_is_not_mistaken_for_some_subjects_failing(out, monkeypatch):
 
 def test_inspect_lists_every_problem_and_its_manifest_loads(study, tmp_path):
     (study / "a").rename(study / "[bold]a")
-    (study / "b/t1.nii").unlink()
+    (study / "[bold]a/t1.nii").unlink()
+    (study / "b/t1.nii").write_bytes(b"junk")
     (study / "c/t2.nii").write_bytes(b"")
     printed = cli("inspect", study, "--csv", tmp_path / "list.csv", status=1)
-    assert "[bold]a  ok" in printed and "Problem: b: No t1" in printed and "Problem: c:" in printed
+    assert "[bold]a  ok" in printed and "Problem: b:" in printed and "Problem: c:" in printed
     assert [s.images for s in load_study(tmp_path / "list.csv")] == [s.images for s in load_study(study)]
 
 

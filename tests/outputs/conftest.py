@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workflows.conftest import done, finished, model, network_runs, out, processes, study  # noqa: F401
+from tests.workflows.conftest import done, finished, model, network_runs, out, processes, shared_fits, study  # noqa: F401
 from tests.workflows.support import plain_copy
 
 

@@ -14,6 +14,13 @@ VOLUMES_ML = {"a": "25.92", "b": "21.384", "c": "20.088"}
 TRAINED_WITH = [
     *("--steps=300", "--set=batch_size=4", "--set=width=4", "--set=patch_size=32"),
     *("--set=learning_rate=0.02", "--set=warmup_steps=0", "--config=cpu"),
+    *(
+        "--set=anatomy=false",
+        "--set=ragged=false",
+        "--set=guided=false",
+        "--set=bias=heads",
+        "--set=patches=12288",
+    ),
 ]
 
 
@@ -39,7 +46,8 @@ def test_it_opens_whole_and_nothing_is_deleted_or_made_again(study, out, network
     for _ in range(2):
         cli(command, *words[command])
     assert volumes(out) == VOLUMES_ML and all(row["dice"] for row in table(out / "subjects.csv"))
-    assert before.keys() <= contents(out).keys() and maps(out).items() <= before.items()
+    old = {name: key for name, key in maps(out).items() if not name.endswith("_zones.nii.gz")}
+    assert before.keys() <= contents(out).keys() and old.items() <= before.items()
     assert (contents(out / "model"), network_runs) == (model, [])
 
 
@@ -60,6 +68,15 @@ def test_a_mask_edited_under_it_is_recognised(study, out):
     assert {path.name: path.read_bytes() for path in out.glob("**/*edited*")} == {
         "b_mask_edited.nii.gz": edit
     }
+
+
+def test_a_correction_counts_once_the_anatomy_is_there(study, out, network_runs):
+    paint(mask_file(out, "b"))
+    assert "Detect it again" in cli("report", out)
+    assert volumes(out) == VOLUMES_ML and "b_preview.jpg" in (out / "report.html").read_text()
+    cli("detect", study, out, "--model", out / "model")
+    assert float(volumes(out)["b"]) == pytest.approx(float(VOLUMES_ML["b"]) + 8 * 0.216)
+    assert "b_view-scan.js" in (out / "report.html").read_text() and network_runs == []
 
 
 def test_its_threshold_is_remembered(study, out):

@@ -83,7 +83,14 @@ def test_other_files_that_were_saved_over_are_kept_too(done, detect):
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("mask.nii.gz", []), ("preview.jpg", []), ("heatmap.nii.gz", ["b"])]
+    ("name", "runs"),
+    [
+        ("mask.nii.gz", []),
+        ("view-scan.js", []),
+        ("view-lesions.js", []),
+        ("anatomy.npz", []),
+        ("heatmap.nii.gz", ["b"]),
+    ],
 )
 def test_a_truncated_file_is_made_again(done, detect, network_runs, name, runs):
     before, path = maps(done), done / f"subjects/b/b_{name}"
@@ -103,7 +110,8 @@ def test_a_full_disk_is_one_line_and_costs_no_map(done, detect, monkeypatch, wri
             .splitlines()[-1]
             .startswith("Error: No space")
         )
-    assert {name for name, _ in before.items() - maps(done).items()} <= {"subjects/a/a_mask.nii.gz"}
+    changed = {name for name, _ in before.items() - maps(done).items()}
+    assert changed in (set(), {"subjects/a/a_mask.nii.gz", "subjects/a/a_kinds.nii.gz"})
     detect("--threshold", "auto")
     assert maps(done) == before
 
@@ -136,8 +144,10 @@ def test_a_new_map_is_one_row_and_older_results_stay_good(study, done, detect, m
         return replace(found, volumes=found.volumes | {"extra": found.volumes["mask"]})
 
     monkeypatch.setattr(Detector, "detect_prepared", with_extra)
-    monkeypatch.setitem(MAPS, "extra", Map(required=False, needs_network=True, labels=True))
+    monkeypatch.setitem(MAPS, "extra", Map(required=False, labels=True))
     rewrite(study / "a/flair.nii", lambda data: data * 2)
     assert "Up to date already: 2 of 3" in detect()
+    (extra,) = contents(done, "**/*extra*").values()
+    assert [extra] == list(contents(done, "**/a_mask*").values())
     detect("--threshold", 0.2)
-    assert list(contents(done, "**/*extra*").values()) == list(contents(done, "**/a_mask*").values())
+    assert list(contents(done, "**/*extra*").values()) == [extra]

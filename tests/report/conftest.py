@@ -2,14 +2,17 @@ import csv
 
 import numpy as np
 import pytest
+from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from rvae_mri.config import load_settings
 from rvae_mri.geometry import Volume
-from rvae_mri.inference.lesions import find_lesions
+from rvae_mri.inference.places import Places
 from rvae_mri.outputs.folder import ResultFolder, RunRecord, SubjectRecord
-from rvae_mri.report.preview import write_preview
-from rvae_mri.study import Source, Study, Subject, write_volume
+from rvae_mri.outputs.following import Basis, follow_mask
+from rvae_mri.prepare import Anatomy
+from rvae_mri.report.layers import write_scan
+from rvae_mri.study import Source, Study, Subject, write_manifest, write_volume
 
 THRESHOLD = 0.3
 
@@ -50,12 +53,21 @@ class Bench:
         maps = {kind: scan.holding(array) for kind, array in arrays.items()}
         for kind, volume in maps.items():
             write_volume(self.folder.map_file(name, kind), volume)
-        write_preview(self.folder.preview_file(name), scan, maps, THRESHOLD)
-        lesions = find_lesions(maps["mask"], maps["heatmap"], maps["region"])
+        write_scan(self.folder.layer_file(name, "scan"), scan, maps["region"])
         known = {"reference": "flair", "reference_digest": flair.digest(), "threshold": THRESHOLD}
-        record = SubjectRecord(subject=name, status="ok", model="first", lesions=lesions, **known | fields)
+        record = SubjectRecord(subject=name, status="ok", model="first", **known | fields)
+        anatomy = Anatomy(from_matvec(np.eye(3), [57, -69, -44]), np.zeros((3, 2, 2, 2)), np.eye(4))
+        places = Places(anatomy, scan.holding(np.full(brain.shape, 2, np.uint8)))
+        maps |= {kind: scan.holding(arrays[kind].astype(np.uint8)) for kind in ("mask", "region")}
+        record = follow_mask(
+            self.folder, self.folder.subject_folder(name), record, Basis(maps, places, None, None)
+        )
         self.folder.write_record(record)
         return self.subjects[-1]
+
+    def manifest(self):
+        write_manifest(self.study, self.root / "list.csv")
+        return self.root / "list.csv"
 
     def fail(self, name, message):
         self.folder.write_record(SubjectRecord(subject=name, status="failed", model="first", message=message))

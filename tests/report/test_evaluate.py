@@ -62,13 +62,16 @@ def test_a_folder_of_nothing_but_maps_is_scored(pair):
     assert (metrics["voxel_auprc"], metrics["held_out"]) == (expected, None)
 
 
+def test_another_tools_map_on_the_wrong_grid_is_not_scored(pair):
+    pair.folder.run_file.unlink()
+    rewrite(pair.folder.map_file("b", "mask"), lambda data: data[1:])
+    assert "not on the heatmap's grid" in run(pair)["failed"]["b"]
+
+
 FAULTS = {
     "1_lesion.nii": lambda b: b.subjects[1].lesion_mask.path.write_bytes(b"junk"),
     "changed since detection": lambda b: rewrite(b.subjects[1].images["flair"].path, np.flip),
     "NaN or infinite": lambda b: rewrite(b.folder.map_file("b", "heatmap"), lambda data: data * np.nan),
-    "not on the heatmap's grid": lambda b: rewrite(
-        b.folder.map_file("b", "reconstruction"), lambda data: data[1:]
-    ),
     "no voxel was analysed": lambda b: rewrite(b.folder.map_file("b", "region"), np.zeros_like),
 }
 
@@ -135,7 +138,7 @@ def test_old_metrics_do_not_outlive_a_failed_evaluation(pair):
         subject.lesion_mask.path.write_bytes(b"")
     with pytest.raises(StudyError, match="No subject could be scored"):
         run(pair)
-    assert not {"metrics.json", "roc.png", "a_evaluation.jpg"} & {p.name for p in pair.root.rglob("*")}
+    assert not {"metrics.json", "roc.png", "a_view-truth.js"} & {p.name for p in pair.root.rglob("*")}
     assert "AUPRC" not in pair.page()
 
 

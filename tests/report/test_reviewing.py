@@ -12,6 +12,7 @@ from rvae_mri.report.layers import write_lesions, write_outline, write_scan
 from rvae_mri.study.cells import safe_cell
 from rvae_mri.study.review import Review, read_reviews
 from tests.report.pictured import head, report
+from tests.workflows.support import cli, table
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -97,6 +98,26 @@ def test_from_opening_to_a_saved_file(page, rows, tmp_path):
         cells = {cell for row in csv.reader(file) for cell in row}
     assert cells > set(map(safe_cell, (ODD, '@nurse: "a, r"\nx', "-1.5")))
     assert page.title() == "Lesion report"
+
+
+def test_decisions_made_on_an_output_folders_page_reach_its_tables(page, bench):
+    for name, doubt in (("a", 0.2), ("b", 0.7)):
+        bench.add(name, doubt=doubt)
+    out = bench.folder.root
+    cli("evaluate", bench.manifest(), out)
+    page.goto(bench.folder.report_file.as_uri())
+    press(page, "n")
+    expect(page.locator(".outline.truth")).not_to_have_attribute("d", "")
+    press(page, "r", "c")
+    page.keyboard.type("motion, severe")
+    press(page, "Enter", "n", "a")
+    saved(page, out)
+    cli("report", out)
+    decided = [(row["review"], row["review_comment"]) for row in table(out / "subjects.csv")]
+    assert decided == [("accept", ""), ("reject", "motion, severe")]
+    page.evaluate("localStorage.clear()")
+    page.reload()
+    expect(page.locator("main .tally")).to_contain_text("1 rejected")
 
 
 def test_slices_scroll_and_outlines_lie_where_the_lesions_are(page, rows, tmp_path):

@@ -5,7 +5,7 @@ import nibabel
 import pytest
 
 from rvae_mri.errors import RvaeError
-from rvae_mri.outputs.records import SubjectRecord
+from rvae_mri.outputs.records import Stamp, SubjectRecord
 from rvae_mri.outputs.replacing import remove
 from rvae_mri.outputs.summary import write_summary
 
@@ -23,6 +23,25 @@ def test_tables_agree_with_the_mask(bench):
     assert float(lesions[0]["x_mm"]) == pytest.approx(-36, abs=4)
     assert [ok[name] for name in ("status", "manifest_status", "age")] == ["ok", "patient", "-3"]
     assert [failed[name] for name in ("status", "message", "lesion_volume_ml")] == ["failed", "No FLAIR.", ""]
+
+
+def test_a_flag_that_all_share_is_a_note_unless_it_is_on_the_model(bench):
+    bench.add("a", flags=("thick slices (5 mm)", "undertrained model"))
+    bench.add("b", flags=("thick slices (6 mm)", "poor registration (t1)", "undertrained model"))
+    write_summary(bench.folder.root)
+    assert [row["flags"] for row in bench.rows()] == [
+        "undertrained model",
+        "poor registration (t1); undertrained model",
+    ]
+    assert "thick slices (5 mm)" in bench.rows()[0]["notes"]
+
+
+@pytest.mark.parametrize("flag", ["orientation unknown (flair)", "orientation doubtful"])
+def test_a_scan_that_does_not_tell_left_from_right_has_no_sides(bench, flag):
+    bench.add("a", flags=(flag,))
+    write_summary(bench.folder.root)
+    assert {row["side"] for name in ("lesions.csv", "regions.csv") for row in bench.rows(name)} == {""}
+    assert '"sided":false' in bench.page()
 
 
 def test_formulas_stay_text(bench):
@@ -53,7 +72,7 @@ def test_a_stale_or_partial_result_is_a_failed_row(bench, how):
     write_summary(bench.folder.root)
     assert [(row["status"], row["lesion_count"]) for row in bench.rows()] == [("failed", "")]
     assert bench.rows("lesions.csv") == []
-    assert "image/jpeg" not in bench.page()
+    assert "a_view-scan.js" not in bench.page()
 
 
 def test_a_moved_folder_needs_nothing_else(bench):
@@ -61,7 +80,7 @@ def test_a_moved_folder_needs_nothing_else(bench):
     moved = shutil.move(bench.folder.root, bench.root / "elsewhere")
     write_summary(moved)
     page = (moved / "report.html").read_text(encoding="utf-8")
-    assert all(text in page for text in ("image/jpeg", "9.8.7", "larsen", "20 central axial slices"))
+    assert all(text in page for text in ("a_view-scan.js", "9.8.7", "larsen", "20 central axial slices"))
 
 
 @pytest.mark.parametrize(("threshold", "words"), [(0.3, "chosen without labels"), (0.5, "set by the user")])
@@ -83,6 +102,8 @@ def test_writers_side_by_side_lose_nothing(bench):
 
 def test_removing_a_subject_keeps_the_users_files(bench):
     bench.add("a")
+    files = {path.name: Stamp.of(path) for path in bench.folder.subject_folder("a").glob("*[sz]")}
+    bench.folder.write_record(bench.folder.read_record("a").changed(files=files))
     mine = bench.folder.subject_folder("a") / "a_mask_edited.nii.gz"
     mine.touch()
     remove(bench.folder, "a")
@@ -111,4 +132,4 @@ def test_the_methods_claim_a_filter_only_if_there_was_one(bench, widths, filtere
     bench.folder.write_run(run.model_copy(update={"settings": settings}))
     bench.add("a")
     write_summary(bench.folder.root)
-    assert ("and was median-filtered" in bench.folder.report_file.read_text()) == filtered
+    assert ("median filter" in bench.folder.report_file.read_text()) == filtered

@@ -1,5 +1,7 @@
 import functools
+import hashlib
 import multiprocessing
+import pickle
 import shutil
 
 import pytest
@@ -14,6 +16,25 @@ def _finished(cohort):
     # With empty masks, most comparisons of results would hold whatever the code did.
     assert all(float(row["dice"]) > 0.2 for row in table(home / "out/subjects.csv"))
     return home
+
+
+_FITS = {}
+
+
+@pytest.fixture(autouse=True)
+def shared_fits(monkeypatch):
+    """The template is fitted once to the same voxels: it is the slow part of each test, and has its own."""
+    from rvae_mri.prepare import template_fit
+
+    original = template_fit.fit_template
+
+    def remembered(*arguments):
+        key = hashlib.sha256(pickle.dumps(arguments)).digest()
+        if key not in _FITS:
+            _FITS[key] = pickle.dumps(original(*arguments))
+        return pickle.loads(_FITS[key])
+
+    monkeypatch.setattr(template_fit, "fit_template", remembered)
 
 
 @pytest.fixture

@@ -17,9 +17,8 @@ from rvae_mri.cli import app
 from rvae_mri.files import file_digest
 from rvae_mri.study import load_study
 
-# Without the lesion head, the heatmap is a residual, which shows lesions after a few steps.
+# The network adds to evidence that needs no training, so a few steps show lesions.
 TINY = {
-    "lesions.head_weight": 0,
     "training.steps": 6,
     "training.batch_size": 2,
     "network.width": 4,

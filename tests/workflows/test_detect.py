@@ -1,6 +1,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 import torch
 
 import rvae_mri
+from rvae_mri.detector import Detector
 from rvae_mri.outputs import updating
 from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.parallel import sharing_cores
-from tests.workflows.support import TINY_OPTIONS, cli, contents, maps, read_map, statuses, table
+from tests.workflows.support import TINY_OPTIONS, cli, contents, maps, plain_copy, read_map, statuses, table
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_a_shard_with_no_subjects_is_done(study, out, model):
 
 def test_report_restores_the_tables(detected):
     before = contents(detected)
-    for name in ("subjects.csv", "lesions.csv", "report.html"):
+    for name in ("subjects.csv", "lesions.csv", "regions.csv", "report.html"):
         (detected / name).unlink()
     cli("report", detected)
     assert contents(detected) == before
@@ -99,7 +101,7 @@ def test_an_edited_manifest_column_needs_no_network(study, out, model, network_r
 
 
 def test_a_late_error_fails_one_subject_and_keeps_its_maps(study, out, model, monkeypatch, network_runs):
-    original = updating.write_preview
+    original = updating.write_scan
 
     def fussy(path, *arguments):
         if path.name.startswith("b_"):
@@ -107,12 +109,26 @@ def test_a_late_error_fails_one_subject_and_keeps_its_maps(study, out, model, mo
         original(path, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(updating, "write_preview", fussy)
+        patch.setattr(updating, "write_scan", fussy)
         assert "Failed: b: MemoryError: no room" in cli("detect", study, out, "--model", model, status=1)
     assert statuses(out) == {"a": "ok", "b": "failed", "c": "ok"}
     before = maps(out)
     cli("detect", study, out, "--model", model)
     assert (maps(out), sorted(network_runs), statuses(out)["b"]) == (before, list("abc"), "ok")
+
+
+def test_scans_unlike_the_models_get_the_command_that_fine_tunes_it(cohort, out, model, monkeypatch):
+    original = Detector.detect_prepared
+
+    def flagged(*arguments, **options):
+        return replace(original(*arguments, **options), flags=("unlike the training cohort (noise)",))
+
+    monkeypatch.setattr(Detector, "detect_prepared", flagged)
+    site = plain_copy(cohort, out.with_name("new site"), "cd", start=2)
+    printed = cli("detect", site, out, "--model", model)
+    assert "The scans of d are unlike" in printed  # The model was trained on c.
+    assert f"rvae-mri run '{site}' {out}-tuned --from {model}" in printed
+    assert all("unlike" in row["flags"] for row in table(out / "subjects.csv"))
 
 
 def test_no_usable_subject_is_status_2(study, out, model):

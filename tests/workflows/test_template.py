@@ -1,9 +1,45 @@
 import nibabel as nib
 import numpy as np
+import SimpleITK as sitk
 
 from rvae_mri.prepare.template import load_template
 from rvae_mri.scoring.overlap import dice
-from tests.workflows.support import cli, read_map, table, voxels
+from tests.workflows.support import cli, mask_file, read_map, table, voxels, write_list
+
+
+def check_transforms(out):
+    """ITK takes the mask to the template as we do, and back."""
+    start = out / "subjects/a/a_from-flair_to-mni"
+    affine = sitk.ReadTransform(f"{start}_affine.tfm")
+    warp, inverse = (
+        sitk.DisplacementFieldTransform(sitk.ReadImage(f"{start}_{name}.nii.gz", sitk.sitkVectorFloat64))
+        for name in ("warp", "inversewarp")
+    )
+    native, ours = map(sitk.ReadImage, (mask_file(out, "a"), out / "subjects/a/a_space-mni_mask.nii.gz"))
+    for source, target, chain in (
+        (native, ours, [affine, warp]),
+        (ours, native, [inverse, affine.GetInverse()]),
+    ):
+        theirs = sitk.Resample(source, target, sitk.CompositeTransform(chain), sitk.sitkNearestNeighbor)
+        assert dice(*(sitk.GetArrayFromImage(image) > 0 for image in (theirs, target))) > 0.995
+
+
+def test_frequency_counts_people_and_splits_by_a_column(study, out, model):
+    manifest = write_list(study / "list.csv", study, person="ppq", arm=["../A", "../a", "b"])
+    cli("detect", manifest, out, "--model", model, "--space", "mni")
+    a, b, c = (read_map(out, name, "space-mni_mask") for name in "abc")
+    assert "Choose from arm, person" in cli("report", out, "--split", "age", status=2)
+    cli("report", out, "--split", "arm")
+    for start, people in (("", [a | b, c]), ("group_maps/arm-..%2Fa_", [a | b]), ("group_maps/arm-b_", [c])):
+        coverage = voxels(out / f"{start}lesion_coverage_mni.nii.gz")
+        assert coverage.max() == len(people)
+        assert np.array_equal(voxels(out / f"{start}lesion_frequency_mni.nii.gz") * coverage, sum(people))
+    (out / "review.csv").write_text("subject,decision\nc,reject")
+    cli("detect", manifest, out, "--model", model)
+    assert len(list(out.glob("group_maps/*"))) == len(list(out.glob("group_maps/arm-..*"))) == 2
+    (out / "review.csv").write_text("subject,decision\na,reject\nb,reject\nc,reject")
+    cli("report", out)
+    assert not list(out.glob("**/*lesion_frequency*"))
 
 
 def test_template_maps_frequency_and_regions(study, out, model, network_runs, tmp_path):
@@ -33,6 +69,12 @@ def test_template_maps_frequency_and_regions(study, out, model, network_runs, tm
         row for row in table(out / "lesions.csv") if row["subject"] == "a" and row["side"] != "both"
     )
     assert largest["region"] == largest["side"]
+
+    halves = [row for row in table(out / "regions.csv") if row["source"] == "atlas" and row["subject"] == "a"]
+    assert [row["region"] for row in halves] == ["left", "right", "(no label)"]
+    volume_ml = sum(float(row["lesion_volume_ml"]) for row in halves)
+    assert np.isclose(volume_ml, read_map(out, "a", "mask").sum() * 0.064)
+    check_transforms(out)
 
     cli("evaluate", study, out, "--subjects", "a,b")
     assert (out / "lesion_frequency_mni.nii.gz").exists()
