@@ -124,7 +124,7 @@ def test_a_format_1_profile_still_tells_swapped_contrasts(subjects):
     assert "look swapped" in unlike_cohort(swapped, profile)[0]
 
 
-def test_real_gliomas_are_untouched_and_only_the_partial_one_is_flagged(real_data):
+def test_of_real_gliomas_only_the_partial_one_is_flagged_and_ms_is_another_site(real_data):
     subjects = prepare_all(real_data / "glioma")
     profile = saved_profile(subjects)
 
@@ -132,3 +132,6 @@ def test_real_gliomas_are_untouched_and_only_the_partial_one_is_flagged(real_dat
     assert [each.subject.id for each in subjects if each.flags or unlike_cohort(each, profile)] == [
         "Brats18_2013_20_1"
     ]
+    settings = subjects[0].settings
+    for subject in load_study(real_data / "ms"):
+        assert unlike_cohort(prepare(subject, settings), profile)[0].startswith("unlike the training cohort")
