@@ -66,7 +66,8 @@ class _Decision:
 
     def heat(self, head: Tensor) -> Tensor:
         """Outside the lesions it stays under one half, and still ranks the voxels."""
-        strength, cores = self.evidence.strength, self._cores()
+        strength = self.evidence.strength * self.evidence.seed
+        cores = self._cores(strength)
         doubtful = THRESHOLD * _squashed(strength / self.settings.peak_z)
         if not cores.any():
             return doubtful
@@ -81,9 +82,9 @@ class _Decision:
             heat = heat.maximum(self._filled(masses))
         return heat
 
-    def _cores(self) -> Tensor:
+    def _cores(self, strength: Tensor) -> Tensor:
         """Sulci make many pieces that look like fluid, so those must be large, and rival the largest."""
-        strength, wet, settings = self.evidence.strength, self.evidence.like_fluid, self.settings
+        wet, settings = self.evidence.like_fluid, self.settings
         pieces = _Pieces(strength > settings.core_z[wet], self.scan.voxel_ml)
         weight = pieces.weight(strength, settings.core_z[wet])
         least = max(settings.core_ml[wet], 0.1 * wet * float(weight.max()))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,11 +19,12 @@ from rvae_mri.model.multiscale import STRIDE, Multiscale
 from rvae_mri.model.objective import Objective
 from rvae_mri.prepare import Prepared
 from rvae_mri.recipes import examples, hemispheres
+from rvae_mri.recipes.batches import LesionBatch, make_batch
 from rvae_mri.recipes.decision import THRESHOLD, decide
 from rvae_mri.recipes.evidence import Evidence, Witness, witnesses
-from rvae_mri.recipes.examples import KINDS, SLICES, Context, Patches
+from rvae_mri.recipes.examples import KINDS, SLICES, Patches
 from rvae_mri.recipes.method import Maps, Method
-from rvae_mri.recipes.painting import Canvas, Draws, LesionPainter
+from rvae_mri.recipes.painting import LesionPainter
 from rvae_mri.recipes.residual import either_kind, excess
 from rvae_mri.recipes.scan import Scan
 from rvae_mri.training.beta import Probe, beta_unit
@@ -34,15 +35,6 @@ FEWEST_FOR_USUAL = 3
 """The median of fewer subjects would be one person's brain, and says no more than the mirror."""
 CLEAR_EXCESS = 0.3
 """Past about this share of the tissue's intensity, a larger residual is no more evidence of a lesion."""
-
-
-class LesionBatch(NamedTuple):
-    painted: Tensor  # the network's input: slices with simulated lesions, then their context
-    original: Tensor  # x: the middle slice before painting
-    present: Tensor  # its contrasts
-    simulated: Tensor  # s: where each kind of lesion was painted
-    suspected: Tensor  # π: where the evidence finds each kind
-    weight: Tensor  # w: how far the voxel is trusted as healthy
 
 
 class DefaultMethod(Method[Patches, LesionBatch]):
@@ -119,50 +111,23 @@ class DefaultMethod(Method[Patches, LesionBatch]):
         return {kind: witness.evidence(self._usual(kind, witness.contrasts[0])) for kind, witness in found}
 
     def batch(self, patches: Patches, generator: Generator) -> LesionBatch:
-        draws, count = Draws(patches.images, generator), len(self._contrasts)
-        had = patches.spread.amax((2, 3), keepdim=True) > 0
-        present = _dropped(
-            had, self.settings.lesions.dropout_fraction * self.settings.preparation.is_ragged, draws
-        )
-        gain = (1 + 0.03 * draws.normal(count) + 0.03 * draws.normal(count, 2)) * present
-        images = patches.images * gain[:, :, None]
-        spread = patches.spread.sum((2, 3), keepdim=True) / (patches.spread > 0).sum(
-            (2, 3), keepdim=True
-        ).clamp(min=1)
-        canvas = Canvas(images, present, spread, patches.tissue, patches.free, patches.spacing_mm)
-        painted, simulated = self._paint(canvas, generator)
-        seen = painted.flatten(1, 2)
-        if self.settings.network.anatomy:
-            excuse = patches.excuse * (present[:, :1] == had[:, :1])  # it came from the first contrast
-            context = Context(
-                patches.expected, patches.spread, patches.mirror * present, excuse, patches.place
-            )
-            seen = torch.cat([seen, context.beside(painted[:, :, SLICES // 2], 1)], 1)
-        return LesionBatch(
-            seen, images[:, :, SLICES // 2], present, simulated, patches.suspected, patches.weight
-        )
+        return make_batch(patches, self._paint, self.settings, generator)
 
     def loss(self, batch: LesionBatch, objective: Objective, generator: Generator) -> Tensor:
         """(Σ w D(x, decoder(z)) + kl_weight · KL) / pixels + head_weight · `head_loss`."""
         output = self.network(batch.painted, generator)
-        elbo = (
-            objective(output, batch.original, batch.weight * batch.present).mean() / batch.weight[0].numel()
-        )
+        weight = batch.weight * batch.present
+        elbo = objective(output, batch.original, weight).mean() / batch.weight[0].numel()
         return elbo + self.settings.lesions.head_weight * head_loss(output.lesion_logit, batch, self.trust)
 
     def probe(self, batch: LesionBatch, objective: Objective) -> Probe:
         """This prior makes texture and no anatomy, so its fake outliers are the simulated lesions, and their
         reconstructions should pass for the patches that were painted on."""
         parts = batch.painted.split(self.settings.training.batch_size)
-        parameters, likelihood = (
-            torch.cat([self.network(part).parameters for part in parts]),
-            objective.likelihood,
-        )
-        weight = batch.weight * batch.present
+        parameters = torch.cat([self.network(part).parameters for part in parts])
+        likelihood, weight = objective.likelihood, batch.weight * batch.present
         unit = beta_unit(likelihood.log_density(parameters, batch.original) * weight, objective)
-        return Probe(
-            from_noise=likelihood.mean(parameters) * weight, generated=batch.original * weight, unit=unit
-        )
+        return Probe(likelihood.mean(parameters) * weight, batch.original * weight, unit)
 
     def maps(self, prepared: Prepared) -> Maps:
         scan, anatomy = self._scan(prepared), self.settings.network.anatomy
@@ -170,9 +135,8 @@ class DefaultMethod(Method[Patches, LesionBatch]):
         evidence = self.evidence(scan) if anatomy else {}
         context = examples.context_of(scan, evidence, self._contrasts).beside(images, 0) if anatomy else None
         seen = self.predictor(images, self._planes(prepared), context)
-        seen = seen._replace(
-            healthy=seen.healthy[[self._contrasts.index(name) for name in prepared.contrasts]]
-        )
+        own = [self._contrasts.index(name) for name in prepared.contrasts]
+        seen = Prediction(seen.healthy[own], seen.lesion)
         scores = self._decided(scan, evidence, seen.lesion) if self.threshold else self._filtered(scan, seen)
         return Maps(seen.healthy[0], *scores)
 
@@ -186,10 +150,8 @@ class DefaultMethod(Method[Patches, LesionBatch]):
 
     def _filtered(self, scan: Scan, seen: Prediction) -> tuple[Tensor, Tensor]:
         """The residual; with a lesion head, from 0 to 1 and high only where the two agree."""
-        widths, residual = (
-            self.settings.scoring.median_voxels,
-            torch.stack([*scan.images.values()]) - seen.healthy,
-        )
+        widths = self.settings.scoring.median_voxels
+        residual = torch.stack([*scan.images.values()]) - seen.healthy
         assert widths != "auto"
         score, darker = excess(residual * scan.brain, list(scan.images), self.settings.lesions.polarity)
         if self.settings.has_head:
@@ -210,15 +172,11 @@ class DefaultMethod(Method[Patches, LesionBatch]):
 
     def _planes(self, prepared: Prepared) -> list[int]:
         """The model's, but in a ragged cohort only those that suit this subject's voxels."""
-        planes, square = (
-            [PLANES.index(p) for p in self.settings.scoring.planes],
-            _square_planes(prepared.spacing_mm),
-        )
-        return (
-            ([plane for plane in planes if plane in square] or square)
-            if prepared.settings.is_ragged
-            else planes
-        )
+        planes = [PLANES.index(plane) for plane in self.settings.scoring.planes]
+        if not prepared.settings.is_ragged:
+            return planes
+        square = _square_planes(prepared.spacing_mm)
+        return [plane for plane in planes if plane in square] or square
 
 
 def head_loss(logit: Tensor, batch: LesionBatch, trust: float) -> Tensor:
@@ -234,12 +192,6 @@ def head_loss(logit: Tensor, batch: LesionBatch, trust: float) -> Tensor:
     crowding = interpolate(avg_pool2d(avg_pool2d(positive, 4), 3, 1, 1), scale_factor=4.0, mode="bilinear")
     positive = positive * (1 + (1 - 2 * crowding).clamp(min=0))
     return ((positive + negative) * softplus(logit) - positive * logit).sum(1).mean()
-
-
-def _dropped(present: Tensor, fraction: float, draws: Draws) -> Tensor:
-    """In `fraction` of the patches each contrast has an even chance, and the luckiest always stays."""
-    luck = (draws.uniform(present.shape[1]) + 1) * present
-    return present & ((draws.uniform() >= fraction) | (luck > 1.5) | (luck == luck.amax(1, keepdim=True)))
 
 
 def _square_planes(spacing_mm: Iterable[float]) -> list[int]:

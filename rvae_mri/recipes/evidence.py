@@ -32,6 +32,8 @@ class Evidence(NamedTuple):
     asymmetry: Tensor
     """Of a mass around the voxel, where the voxel itself is changed at all."""
     like_fluid: bool
+    seed: Tensor | float = 1.0
+    """From 0 to 1: how much of `strength` counts towards starting a lesion, as against extending one."""
 
 
 @dataclass(frozen=True)
@@ -130,12 +132,12 @@ class LikeFluid:
         wet = self.scan.hemispheres.both(usual.maximum(self.peaks.amin(0).clamp(max=4 * usual_z)))
         strength = self.z / (wet / usual_z).clamp(min=1)
         change, one = self.change * (self.scan.ventricles < 0.5), torch.ones_like(strength)
-        if self.cavities_only:
-            hollow = self._hollow()
-            return Evidence(
-                strength * hollow, strength, change * self.scan.fluid, one, 0 * one, like_fluid=True
-            )
-        return Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
+        found = Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
+        return (
+            found._replace(change=change * self.scan.fluid, seed=self._hollow())
+            if self.cavities_only
+            else found
+        )
 
     def _hollow(self) -> Tensor:
         """From 0 to 1: the middle of a pool of fluid that is wider and deeper than a sulcus.

@@ -92,12 +92,8 @@ def suspects(scan: Scan, evidence: Mapping[str, Evidence], settings: Settings) -
     for kind, seen in evidence.items() if settings.lesions.outlier_weights else ():
         lesions = decide(seen, None, scan, settings.decision) > THRESHOLD
         rim = (5 * scan.blur(lesions, 3)).clamp(max=1) * step(30 * (seen.change - 0.1))
-        doubt = (
-            step(4 * (seen.strength - DOUBTFUL_Z[seen.like_fluid]))
-            .maximum(doubt)
-            .maximum(rim)
-            .maximum(lesions)
-        )
+        unusual = step(4 * (seen.strength * seen.seed - DOUBTFUL_Z[seen.like_fluid]))
+        doubt = unusual.maximum(rim).maximum(lesions).maximum(doubt)
         found[KINDS.index(kind)] = lesions & (found[0] == 0)
     return found, ((1 - doubt) * scan.brain)[None]
 
