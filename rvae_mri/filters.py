@@ -1,10 +1,14 @@
 """Small 3-D filters in torch, one axis at a time, so that they are fast on any device."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+BAND_BLOCK = 32
 
 
 def neighbourhood(spacing_mm: Sequence[float]) -> list[int]:
@@ -28,10 +32,22 @@ def blur(volumes: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> T
         at = torch.arange(volumes.shape[-3], device=volumes.device) * (mm / deviation_mm)
         distance = (at[:, None] - at).abs()
         kernel = torch.exp(-distance.clamp(max=4).square() / 2).where(distance < 4, 0)
-        volumes = torch.tensordot(
-            volumes, kernel / kernel.sum(0), ([-3], [0])
-        )  # the axis that is done goes last
+        volumes = _banded_product(volumes, kernel / kernel.sum(0), math.ceil(4 * deviation_mm / mm))
     return volumes
+
+
+def _banded_product(volumes: Tensor, kernel: Tensor, reach: int) -> Tensor:
+    """Along the first of the three axes, which then goes last. Far from its diagonal the kernel is 0."""
+    length, *others = volumes.shape[-3:]
+    if volumes.device.type != "cpu" or length <= 2 * (BAND_BLOCK + reach):
+        return torch.tensordot(volumes, kernel, ([-3], [0]))
+    lines = volumes.reshape(-1, length, math.prod(others)).mT
+    result = lines.new_empty(lines.shape)
+    for index, start in product(range(len(lines)), range(0, length, BAND_BLOCK)):
+        part = slice(start, start + BAND_BLOCK)
+        near = slice(max(start - reach, 0), part.stop + reach)
+        torch.mm(lines[index, :, near], kernel[near, part], out=result[index, :, part])
+    return result.view(*volumes.shape[:-3], *others, length)
 
 
 def local_mean(volume: Tensor, weight: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> Tensor:

@@ -30,6 +30,7 @@ CURVE_POINTS = 200
 LIBRARIES = ("rvae-mri", "torch", "numpy", "nibabel")
 
 
+@distributed.process_group()
 def train(
     study: Study,
     settings: Settings | str | Path | None = None,
@@ -90,7 +91,7 @@ def train(
             built.network.load_state_dict(start_from.method.network.state_dict())
         return built
 
-    with distributed.process_group(), stage("training"):
+    with stage("training"):
         inputs = (roster.keys, chosen.model_dump(mode="json"), record.started_from)
         key = digest(version("rvae-mri"), inputs, distributed.world_size())
         resumable = Checkpoint(Path(checkpoint), key) if checkpoint else None

@@ -1,5 +1,6 @@
 """The subjects that can be trained on, handed out one at a time so that memory does not grow with them."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,7 @@ from rvae_mri.prepare import Prepared, prepare
 from rvae_mri.prepare.quality import Profile, contrast_profile
 from rvae_mri.progress import Progress, counted, silent
 from rvae_mri.study import Subject
+from rvae_mri.training import distributed
 
 Result = TypeVar("Result")
 
@@ -47,6 +49,9 @@ class Roster:
                 take_share()
                 return prepare(subject, settings, cache, device)
 
+            if cache and (ranks := distributed.world_size()) > 1:  # each fills its share of the cache
+                deque(each_subject(attempt, subjects[distributed.rank() :: ranks], self._workers), 0)
+                distributed.barrier()
             results = each_subject(attempt, subjects, self._workers)
             for subject, result in counted(results, "Preparing", len(subjects), progress):
                 if isinstance(result, SubjectError):

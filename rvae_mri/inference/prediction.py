@@ -38,20 +38,26 @@ class Predictor:
         The network gets the middle slice of each channel of `context` too.
         """
         context = images[:0] if context is None else context
-        total = self._across(images, context, planes[0]).contiguous()
+        voxels = [volumes.movedim(0, -1).contiguous() for volumes in (images, context)]  # channels last
+        total = self._across(voxels[0], voxels[1], planes[0]).contiguous()
         for plane in planes[1:]:
-            total += self._across(images, context, plane)
+            total += self._across(voxels[0], voxels[1], plane)
         return Prediction(*total.div_(len(planes)).tensor_split([len(images)]))
 
     def _across(self, images: Tensor, context: Tensor, plane: int) -> Tensor:
-        slices, context = (volumes.movedim(plane + 1, 0).contiguous() for volumes in (images, context))
-        rows, columns = slices.shape[2:]
-        margins, reach = (0, -columns % self.stride, 0, -rows % self.stride), self.slices // 2
-        stacks = pad(slices, (*margins, 0, 0, reach, reach)).unfold(0, self.slices, 1).movedim(-1, 2)
+        slices = pad(images.movedim(plane, 0), (*[0] * 6, *[self.slices // 2] * 2))
+        count, rows, columns, _ = (context := context.movedim(plane, 0)).shape
         batch, parts = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1), []
-        for stack, beside in zip(stacks.split(batch), pad(context, margins).split(batch), strict=True):
-            with autocast(stack.device, self.precision):
-                output = self.network(torch.cat([stack.flatten(1, 2), beside], 1).float())
+        sides = [side + -side % self.stride for side in (rows, columns)]
+        stacked = slices.shape[3] * self.slices
+        seen = images.new_zeros(min(batch, count), *sides, stacked + context.shape[3], dtype=torch.float32)
+        for start in range(0, count, batch):
+            inside = seen[: count - start, :rows, :columns]
+            inside[..., stacked:] = context[start : start + batch]
+            for shift in range(self.slices):
+                inside[..., shift : stacked : self.slices] = slices[start + shift :][: len(inside)]
+            with autocast(seen.device, self.precision):
+                output = self.network(seen[: len(inside)].movedim(-1, 1))
             maps = [self.likelihood.mean(output.parameters)]
             maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
             parts.append(torch.cat(maps, 1)[..., :rows, :columns].float())

@@ -36,6 +36,7 @@ class Multiscale(nn.Module):
     """
 
     start: Tensor
+    level: Tensor
 
     def __init__(
         self,
@@ -66,10 +67,12 @@ class Multiscale(nn.Module):
         nn.init.zeros_(self.emission.weight)
         # It starts by predicting 1 everywhere, so that residuals mean something from the first step.
         self.register_buffer("start", (torch.arange(out_channels) < channels).float()[:, None, None], False)
+        level = (torch.arange(in_channels) < channels * slices).float()
+        self.register_buffer("level", level[:, None, None], False)
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
         stack, context = x.tensor_split([self.channels * self.slices], 1)
-        x, features = torch.cat([stack - 1, context], 1).contiguous(memory_format=torch.channels_last), []
+        x, features = (x - self.level).contiguous(memory_format=torch.channels_last), []
         for layer in self.encoder:
             x = layer(x)
             features.append(x)

@@ -6,13 +6,13 @@ inside an edge is then kept or dropped as a whole, and masses are filled.
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
 
 from rvae_mri import filters
 from rvae_mri.config import DecisionSettings
+from rvae_mri.geometry import bounding_box
 from rvae_mri.inference.lesions import label_lesions
 from rvae_mri.recipes.evidence import Evidence
 from rvae_mri.recipes.scan import Scan
@@ -118,8 +118,10 @@ class _Decision:
     def _filled(self, masses: Tensor) -> Tensor:
         """What a mass's rim encloses in an axial slice, but for the ventricles."""
         closed = (self.scan.blur(masses, self.settings.fill_mm) > 0.35).cpu().numpy()
-        solid = torch.from_numpy(np.ascontiguousarray(ndimage.binary_fill_holes(closed, IN_PLANE)))
-        share = self.scan.blur(solid.to(masses.device), self.settings.fill_mm)
+        if closed.any():
+            box = bounding_box(closed)
+            closed[box] = ndimage.binary_fill_holes(closed[box], IN_PLANE)
+        share = self.scan.blur(torch.from_numpy(closed).to(masses.device), self.settings.fill_mm)
         return _squashed(share / 0.75) * self.scan.brain * (self.scan.ventricles < 0.5)
 
 

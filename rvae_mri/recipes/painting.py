@@ -44,7 +44,12 @@ class Draws:
         """Constant over a patch, or smooth over each of `cells` × `cells` parts of it."""
         shape = (len(self.patches), channels, cells, cells)
         coarse = torch.randn(shape, generator=self.generator, device=self.patches.device)
-        return coarse if cells == 1 else interpolate(coarse, self.patches.shape[-2:], mode="bilinear")
+        if cells == 1:
+            return coarse
+        # Bilinear interpolation, as two small products.
+        knots = torch.eye(cells, device=coarse.device)[None]
+        spread = interpolate(knots, self.patches.shape[-1], mode="linear")[0]
+        return spread.T @ coarse @ spread
 
 
 class Canvas(NamedTuple):
