@@ -75,9 +75,9 @@ def guided_bias_fields(images: dict[str, Array], grid: Grid, anatomy: Anatomy) -
 
 
 def _terms(positions_mm: Array) -> Array:
-    """A quadratic. xy and xz are held stiffer: they could take a lesion in one corner for bias."""
+    """Weighted to be loose for a coil's bright rim, and stiff for what could be a lesion in one corner."""
     x, y, z = np.clip((positions_mm.T - _CENTRE_MM) / _RADIUS_MM, -1.1, 1.1).T.astype(np.float32)
-    return np.stack([x, y, z, x * x, y * y, z * z, y * z, x * y / 2, x * z / 2])
+    return np.stack([x, y, z, 3 * x * x, 3 * y * y, 3 * z * z, y * z, x * y / 2, x * z / 2])
 
 
 def _block_means(columns: Array, positions_mm: Array) -> Array:

@@ -124,10 +124,10 @@ def _fit_affine(level: _Level, matrix: Array) -> Array:
             slopes = to_world @ level.slopes(predicted).flatten(2)
             pulls = slopes * weight.flatten(1)[:, None]
             curvature = (pulls[:, :, None] * slopes[:, None]).sum(0).flatten(0, 1) @ products.T
-            curvature = curvature.view(3, 3, 4, 4).transpose(1, 2).reshape(12, 12).double().cpu().numpy()
+            normal = curvature.view(3, 3, 4, 4).transpose(1, 2).reshape(12, 12).double().cpu().numpy()
             force = ((pulls * residual.flatten(1)[:, None]).sum(0) @ arms.T).flatten().cpu().numpy()
-            damping = (0.01 * curvature.diagonal().mean() + 1e-6) * np.eye(12)
-            change = np.linalg.solve(curvature + damping, force).reshape(3, 4)
+            damping = (0.01 * normal.diagonal().mean() + 1e-6) * np.eye(12)
+            change = np.linalg.solve(normal + damping, force).reshape(3, 4)
             matrix = _moved(matrix, change, centre_mm, scale)
     return matrix
 

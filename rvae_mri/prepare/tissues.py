@@ -69,10 +69,7 @@ def _template_maps(device: torch.device) -> Tensor:
 
 def _lateral_ventricles(deep_fluid: np.ndarray, first_mm: np.ndarray) -> np.ndarray:
     """They open into the cisterns only at the midline and below z = 0."""
-    x, _, z = (
-        first + CELL_MM * at
-        for first, at in zip(first_mm, np.indices(deep_fluid.shape, sparse=True), strict=True)
-    )
+    x, _, z = (CELL_MM * np.indices(deep_fluid.shape).T + first_mm).T
     labels, _ = ndimage.label(deep_fluid & (np.abs(x) >= 3) & (z > 0))
     seeds = ((np.array(_IN_THE_VENTRICLES_MM) - first_mm) / CELL_MM).astype(int)
     return np.isin(labels, labels[*seeds.T])
