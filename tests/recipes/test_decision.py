@@ -43,7 +43,7 @@ def test_faint_evidence_is_ranked_but_is_no_lesion(heat, healthy):
     assert 0 < found[fainter].max() < found[faint].min() <= found.max() < THRESHOLD
 
 
-def test_the_lesion_head_settles_a_doubtful_lesion(heat, healthy, settings):
+def test_the_lesion_head_can_veto_a_doubtful_lesion(heat, healthy, settings):
     lesion = ball(healthy[0], SPECK, 8)
-    doubted, believed = (heat(settings.decision.peak_z * lesion, head)[lesion] for head in (0.01, 0.99))
+    doubted, believed = (heat(1.2 * settings.decision.peak_z * lesion, head)[lesion] for head in (0.01, 0.99))
     assert doubted.max() < THRESHOLD < believed.min()
