@@ -27,7 +27,7 @@ def remember_split(folder: ResultFolder, column: str) -> None:
         known = sorted({name for record in records for name, value in record.columns.items() if value})
         if column not in known:
             raise SettingsError(f"There is no column {column!r} to split by. Choose from {', '.join(known)}.")
-        if not any(folder.template_files(record.subject)["mask"].exists() for record in records):
+        if not any(_is_in_template(folder, record) for record in records):
             raise SettingsError("--split is for the frequency maps. First run or detect with --space mni.")
         if (count := len(_by_column(records, column))) > MOST_GROUPS:
             raise SettingsError(f"{column!r} has {count} values. Split by a column of up to {MOST_GROUPS}.")
@@ -43,7 +43,7 @@ def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
         reviews, column = read_reviews(folder.review_file), folder.read_run().split
         done = [record for record in folder.records() if record.status == "ok"]
         done = [record for record in done if reviews.get(record.subject, Review()).decision != "reject"]
-        cohort = [record for record in done if folder.template_files(record.subject)["mask"].exists()]
+        cohort = [record for record in done if _is_in_template(folder, record)]
         folder.clear_groups()
         if not cohort:
             return
@@ -52,6 +52,10 @@ def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
         _write_group(folder, cohort, folder.frequency_file, folder.coverage_file, workers)
         for value, group in _by_column(cohort, column).items():
             _write_group(folder, group, *folder.group_files(f"{column}-{value}"), workers)
+
+
+def _is_in_template(folder: ResultFolder, record: SubjectRecord) -> bool:
+    return all(folder.template_files(record.subject)[name].exists() for name in ("mask", "region"))
 
 
 def _by_column(records: Iterable[SubjectRecord], column: str) -> dict[str, list[SubjectRecord]]:

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from rvae_mri.config import override
 from rvae_mri.detector import plan
 
 PAGE = Path(__file__).parents[2] / "docs" / "python.md"
@@ -8,7 +9,10 @@ PAGE = Path(__file__).parents[2] / "docs" / "python.md"
 
 def test_the_examples_run(cohort, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plan, "STEP_RANGE", (2, 2))
+    original = plan.make_plan
+    monkeypatch.setattr(
+        plan, "make_plan", lambda study, asked: original(study, override(asked, {"steps": 2}))
+    )
     Path("study").symlink_to(cohort)
     names = {}
     for block in re.findall(

@@ -155,7 +155,7 @@ def test_another_model_needs_overwrite_unless_its_cohort_only_grew(cohort, study
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["run", "."], "network.width is 4 there but 32 here"),
+        (["run", "."], "training.batch_size is 2 there but"),
         (["run", ".", *TINY_OPTIONS, "--contrasts", "flair"], "contrasts"),
         (["train", "model", *TINY_OPTIONS, "--seed", 1], "training.seed is 0 there but 1 here"),
         (["train", "model", *TINY_OPTIONS, "--subjects", "a,b"], "has 2 of them"),

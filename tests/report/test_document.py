@@ -33,7 +33,14 @@ def test_an_absolute_path_is_refused(path):
 
 def test_the_methods_name_each_step_that_was_taken(tmp_path):
     text = report(tmp_path, [Row("a", threshold=0.5)]).read_text()
-    for words in ("brain extraction", "rigid registration", "Bias correction", "ICBM152", "without labels"):
+    for words in (
+        "brain extraction",
+        "rigid registration",
+        "A bias field",
+        "ICBM152",
+        "lesion probability",
+        "fixed threshold",
+    ):
         assert words in text
     text = report(tmp_path, [Row("a", threshold=0.2)], template_fit=False).read_text()
     assert "ICBM152" not in text
