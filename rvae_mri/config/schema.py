@@ -147,18 +147,18 @@ class EvidenceSettings(Section):
 class DecisionSettings(Section):
     """From evidence and the lesion head to whole lesions. Pairs: where fluid is unlike a lesion, and like."""
 
-    core_z: tuple[Positive, Positive] = Field((3.0, 2.5), description="Evidence throughout a lesion's core.")
+    core_z: tuple[Positive, Positive] = Field((2.6, 2.5), description="Evidence throughout a lesion's core.")
     peak_z: Positive = Field(4.0, description="Evidence at a core's peak.")
     core_ml: tuple[Positive, Positive] = Field((0.003, 3.0), description="Least volume × z above `core_z`.")
     edge_share: tuple[Positive, Positive] = Field(
-        (0.44, 0.25), description="Change at a lesion's edge, as a share of the cores' 90th percentile."
+        (0.43, 0.25), description="Change at a lesion's edge, as a share of the cores' 90th percentile."
     )
     edge_change: Positive = Field(0.33, description="Change that is always past the edge.")
     edge_z: Positive = Field(1.3, description="Least z inside the edge.")
     reach_mm: tuple[Positive, Positive] = Field((2.5, 6.0), description="Reach of any core, and of a mass.")
-    join_z: Positive = Field(3.2, description="Asymmetry that joins faint tissue to a mass.")
+    join_z: Positive = Field(4.5, description="Asymmetry that joins faint tissue to a mass.")
     peak_share: NonNegative = Field(0.58, description="Least peak change, as a share of that percentile.")
-    speck: NonNegative = Field(0.01, description="Least volume × z, per mm⁴ of the cores' thickness.")
+    speck: NonNegative = Field(0.015, description="Least volume × z, per mm⁴ of the cores' thickness.")
     fill_mm: Positive = Field(3.0, description="Scale at which a mass's rim is closed and filled.")
     head_gain: tuple[NonNegative, NonNegative] = Field(
         (0.12, 0.12),

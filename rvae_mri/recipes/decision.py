@@ -7,12 +7,10 @@ inside an edge is then kept or dropped as a whole, and masses are filled.
 from dataclasses import dataclass
 
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from rvae_mri import filters
 from rvae_mri.config import DecisionSettings
-from rvae_mri.geometry import bounding_box
 from rvae_mri.inference.lesions import label_lesions
 from rvae_mri.recipes.evidence import Evidence
 from rvae_mri.recipes.scan import Scan
@@ -20,7 +18,6 @@ from rvae_mri.recipes.scan import Scan
 THRESHOLD = 0.5
 STRONGEST_Z = 6  # more than this above a level adds no more to a piece's weight
 MASS_ML, MASS_THICKNESS_MM = 5, 1.5
-IN_PLANE = ndimage.generate_binary_structure(2, 1)[:, :, None]
 
 
 class _Pieces:
@@ -116,13 +113,14 @@ class _Decision:
         return pieces.mask(kept), pieces.mask(kept & (pieces.volume_ml() > MASS_ML))
 
     def _filled(self, masses: Tensor) -> Tensor:
-        """What a mass's rim encloses in an axial slice, but for the ventricles."""
-        closed = (self.scan.blur(masses, self.settings.fill_mm) > 0.35).cpu().numpy()
-        if closed.any():
-            box = bounding_box(closed)
-            closed[box] = ndimage.binary_fill_holes(closed[box], IN_PLANE)
-        share = self.scan.blur(torch.from_numpy(closed).to(masses.device), self.settings.fill_mm)
-        return _squashed(share / 0.75) * self.scan.brain * (self.scan.ventricles < 0.5)
+        """What a mass's rim surrounds on four of six sides, but for the ventricles. Rims have gaps."""
+        closed = self.scan.blur(masses, self.settings.fill_mm) > 0.35
+        sides = torch.zeros_like(closed, dtype=torch.uint8)
+        for axis in range(3):
+            passed = closed.cumsum(axis, dtype=torch.int16)
+            sides += (passed > 0).byte() + (passed < passed.narrow(axis, -1, 1))
+        share = self.scan.blur(closed | (sides >= 4), self.settings.fill_mm)
+        return _squashed(share / 0.85) * self.scan.brain * (self.scan.ventricles < 0.5)
 
 
 def _squashed(ratio: Tensor) -> Tensor:
