@@ -238,6 +238,7 @@ def simulate(
     seed: o.Seed = None,
     subjects: o.Subjects = None,
     masks: o.Masks = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier copy.")] = False,
     workers: o.Workers = None,
 ) -> None:
     """Copy a study, adding simulated lesions and dropouts.
@@ -256,6 +257,7 @@ def simulate(
             changes,
             subjects=o.names(subjects),
             masks=masks,
+            overwrite=overwrite,
             workers=workers,
             progress=progress,
         )

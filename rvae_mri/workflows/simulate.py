@@ -11,11 +11,11 @@ import torch
 
 from rvae_mri.config import OutlierSettings, Settings, load_settings, override
 from rvae_mri.contrasts import CONTRASTS
-from rvae_mri.errors import SubjectError
+from rvae_mri.errors import OverwriteError, SubjectError
 from rvae_mri.files import digest, sweep
 from rvae_mri.geometry import Grid, Volume, bounding_box
 from rvae_mri.outputs.destination import EVERYTHING, claim
-from rvae_mri.outputs.ownership import require_reachable
+from rvae_mri.outputs.ownership import require_reachable, some
 from rvae_mri.parallel import each_subject
 from rvae_mri.prepare import Prepared, prepare, resolve_preparation
 from rvae_mri.prepare.lattice import crop
@@ -46,6 +46,7 @@ def simulate(
     *,
     subjects: Sequence[str] = (),
     masks: str | None = None,
+    overwrite: bool = False,
     workers: int | None = None,
     progress: Progress = silent,
 ) -> Outcome:
@@ -57,6 +58,8 @@ def simulate(
     root = Path(out).resolve()
     require_reachable(cohort)
     claim(root, "simulation", EVERYTHING, cohort)
+    if not overwrite and (earlier := [path.parent.name for path in root.glob(f"*/{LABELS}.nii.gz")]):
+        raise OverwriteError(f"{root} holds an earlier copy, of {some(earlier)}, that would be lost.")
 
     def attempt(subject: Subject) -> Subject:
         return _write_subject(root / subject.id, _corrupted(subject, chosen), subject)

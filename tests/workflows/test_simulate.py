@@ -41,8 +41,11 @@ def test_outliers_depend_on_the_seed_and_the_subject_only(study, out, tmp_path):
     assert contents(out / "b") == contents(tmp_path / "one/b") != contents(tmp_path / "other/b")
 
 
-def test_a_second_copy_replaces_the_first_whole(study, out):
+def test_a_second_copy_needs_overwrite_and_then_replaces_the_first_whole(study, out):
     cli("simulate", study, out)
+    before = contents(out)
+    assert "of a, b, c, that would be lost" in cli("simulate", study, out, "--seed", 1, status=2)
+    assert contents(out) == before
     (study / "b/flair.nii").write_bytes(b"")
     cli(
         "simulate",
@@ -54,6 +57,7 @@ def test_a_second_copy_replaces_the_first_whole(study, out):
         "flair",
         "--set",
         "kinds=dropout",
+        "--overwrite",
         status=1,
     )
     assert [(subject.id, list(subject.images)) for subject in load_study(out)] == [("a", ["flair"])]
