@@ -133,3 +133,14 @@ def test_the_methods_claim_a_filter_only_if_there_was_one(bench, widths, filtere
     bench.add("a")
     write_summary(bench.folder.root)
     assert ("median filter" in bench.folder.report_file.read_text()) == filtered
+
+
+@pytest.mark.parametrize("kind", ["multiscale", "larsen"])
+def test_the_methods_call_only_the_multiscale_filter_separable(bench, kind):
+    run = bench.folder.read_run()
+    settings = run.settings | {"network": {"kind": kind}, "scoring": {"median_voxels": [3, 3, 1]}}
+    bench.folder.write_run(run.model_copy(update={"settings": settings}))
+    bench.add("a")
+    write_summary(bench.folder.root)
+    text = bench.folder.report_file.read_text()
+    assert "median filter" in text and ("separable" in text) == (kind == "multiscale")
