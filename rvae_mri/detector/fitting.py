@@ -61,7 +61,8 @@ def train(
     """
     place = resolve_device(device)
     asked = plan.requested(settings, overrides or {}, start_from.settings if start_from else None, place)
-    planned, folder = plan.make_plan(study, asked), Path(cache) if cache else None
+    planned = plan.make_plan(study, asked, fine_tuning=start_from is not None)
+    folder = Path(cache) if cache else None
     chosen, scans, notes = planned.settings, planned.settings.preparation, planned.notes
     roster = Roster(
         planned.subjects, scans, cache=folder, device=str(place), workers=workers, progress=progress

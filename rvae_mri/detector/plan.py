@@ -41,12 +41,14 @@ class Plan:
         return tuple(f"From the scans: {key} = {value}" for key, value in shown.items())
 
 
-def make_plan(study: Study, asked: Settings) -> Plan:
+def make_plan(study: Study, asked: Settings, *, fine_tuning: bool = False) -> Plan:
+    """A model that is fine-tuned keeps its contrasts, though the new site may lack some."""
     subjects, held_out = split_people(study, asked.holdout, asked.training.seed)
     scans = resolve_preparation(study, asked.preparation)
     settings = asked.model_copy(update={"preparation": scans})
     sizes_mm = np.array([working_spacing_mm(own, scans) for own in voxel_sizes_mm(subjects, scans.contrasts)])
-    if absent := [name for name in scans.contrasts if not any(name in subject.images for subject in study)]:
+    absent = [name for name in scans.contrasts if not any(name in subject.images for subject in study)]
+    if absent and not fine_tuning:
         raise StudyError(
             f"No subject has a {' or '.join(absent)} scan to learn from. Choose other --contrasts."
         )

@@ -9,9 +9,12 @@ from rvae_mri.contrasts import signatures
 
 
 def excess(residual: Tensor, contrasts: Sequence[str], polarity: str) -> tuple[Tensor, Tensor]:
-    """The departure, which is 0 where it goes the other way, and how much more it is dark than bright."""
-    along = {kind: _project(residual, change) for kind, change in signatures(contrasts, polarity).items()}
-    return either_kind(along)
+    """The departure, which is 0 where it goes the other way, and how much more it is dark than bright.
+
+    Contrasts that cannot show the kind that is sought, as SWI alone, are searched for the other.
+    """
+    shown = signatures(contrasts, polarity) or signatures(contrasts, "both")
+    return either_kind({kind: _project(residual, change) for kind, change in shown.items()})
 
 
 def either_kind(scores: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

@@ -29,7 +29,7 @@ def baseline_maps(scan: Volume, contrast: str, region: Volume) -> dict[int, Arra
     on_grid = scan.grid.same_as(region.grid)
     level = _brain_median(scan.data if on_grid else resample(scan, region.grid), region.data)
     if level <= 0:
-        raise SubjectError(f"The {contrast} scan has no positive median within the analysed region.")
+        raise SubjectError(f"The {contrast} scan has no positive median among the analysed voxels.")
     scale = np.float32((1 if CONTRASTS[contrast].bright > 0 else -1) / level)
     maps = {}
     for cube in CUBES:

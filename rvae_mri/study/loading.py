@@ -148,7 +148,7 @@ def _narrowed(item: Found, contrasts: tuple[str, ...]) -> Found:
         has = ", ".join(name for name in CONTRASTS if name in item.contrasts) or "none"
         problems.append(
             f"No {' or '.join(contrasts)} scan (found: {has}). "
-            "Add it, name it in a manifest, or choose other --contrasts."
+            "Add it, name it in a manifest, or train with other --contrasts."
         )
     images = {name: subject.images[name] for name in contrasts if name in subject.images}
     notes = [f"Not used. {why}" for name, why in item.unclear.items() if name not in contrasts]

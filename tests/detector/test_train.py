@@ -13,7 +13,8 @@ from rvae_mri.config import override
 from rvae_mri.detector import plan
 from rvae_mri.detector.learning import CohortTask
 from rvae_mri.detector.roster import Roster
-from rvae_mri.errors import SettingsError
+from rvae_mri.errors import SettingsError, StudyError
+from rvae_mri.inference.mask import DARK
 from rvae_mri.model_card import flattened
 from rvae_mri.prepare import template_fit
 from rvae_mri.recipes.default import DefaultMethod
@@ -128,6 +129,22 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(detector, study):
     assert tuned.training.started_from == detector.fingerprint != tuned.fingerprint
     with pytest.raises(SettingsError, match="contrasts is"):
         rvae_mri.train(study, start_from=detector, overrides={"contrasts": "flair"}, device="cpu")
+
+
+def test_a_site_that_lacks_a_contrast_can_fine_tune_but_not_start_a_model_of_it(detector, quickly, study):
+    site = replace(study, subjects=(replace(study[0], images={"flair": study[0].images["flair"]}),))
+    tuned = quickly(site, start_from=detector)
+    assert tuned.settings.preparation.contrasts == ("flair", "t1", "t2")
+    assert tuned.training.started_from == detector.fingerprint != tuned.fingerprint
+    with pytest.raises(StudyError, match="No subject has a t1 or t2"):
+        quickly(site)
+
+
+def test_with_no_lesion_head_a_subject_that_shows_no_bright_lesion_is_searched_for_dark_ones(quickly, study):
+    swi = replace(study[1], images={"swi": study[1].images["t1"]})
+    detector = quickly(replace(study, subjects=(study[0], swi)), head_weight=0, contrasts="flair,swi")
+    assert detector.settings.lesions.polarity == "bright"
+    assert set(np.unique(detector.detect(swi, threshold=0.01).volumes["kinds"].data)) == {0, DARK}
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])

@@ -11,7 +11,9 @@ def test_the_examples_run(cohort, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     original = plan.make_plan
     monkeypatch.setattr(
-        plan, "make_plan", lambda study, asked: original(study, override(asked, {"steps": 2}))
+        plan,
+        "make_plan",
+        lambda study, asked, **options: original(study, override(asked, {"steps": 2}), **options),
     )
     Path("study").symlink_to(cohort)
     names = {}
