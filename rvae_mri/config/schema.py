@@ -32,20 +32,20 @@ class Section(BaseModel):
 class PreparationSettings(Section):
     """How scans become network input. Saved with the model, so that detection does the same."""
 
-    contrasts: tuple[str, ...] = Field((), description="Contrasts to use; empty takes the cohort's.")
+    contrasts: tuple[str, ...] = Field((), description="Empty takes the cohort's.")
     spacing_mm: Auto | tuple[Positive, Positive, Positive] = Field(
         "auto", description="Working voxel size (left-right, back-front, down-up)."
     )
-    ragged: bool = Field(True, description="Let a subject lack contrasts, and keep its own coarser voxels.")
+    ragged: bool = Field(True, description="Let subjects lack contrasts, and keep coarser voxels.")
     field_of_view: Literal["brain"] | Count = Field(
-        "brain", description="In-plane size of the working grid in voxels, or the brain's own extent."
+        "brain", description="In-plane size of the working grid, in voxels."
     )
     slices: Literal["all"] | Count = Field("all", description="Central axial slices to analyse.")
     normalisation: Literal["tissue", "p95"] = Field(
-        "tissue", description="Divide each contrast by its median in the brain, or its 95th percentile."
+        "tissue", description="Divide each contrast by the brain's median, or 95th percentile."
     )
     bias: Literal["auto", "all", "heads", "none"] = Field(
-        "auto", description="Scans to correct for bias: `auto` is all, `heads` those with a skull, and DWI."
+        "auto", description="Scans to correct: `auto` is all, `heads` those with a skull, and DWI."
     )
     guided: bool = Field(True, description="Correct the brain mask and the bias field by the template fit.")
     warp_mm: tuple[Positive, Positive] = Field(
@@ -71,7 +71,7 @@ class NetworkSettings(Section):
     width: Count = Field(48, description="Channels at the finest scale.")
     latent: Count = Field(8, description="Latent channels per scale (multiscale) or in all (larsen).")
     anatomy: bool = Field(True, description="Give it anatomy, and decide lesion by lesion (multiscale).")
-    hidden: Count = Field(2048, description="Units in the encoder's heads (larsen).")
+    hidden: Count = Field(2048, description="Units in the encoder's dense layers (larsen).")
 
 
 class ObjectiveSettings(Section):
@@ -80,11 +80,13 @@ class ObjectiveSettings(Section):
     likelihood: Literal[
         "gaussian", "gaussian_learned", "gaussian_map", "student_t", "bernoulli", "continuous_bernoulli"
     ] = Field("gaussian", description="The decoder's distribution.")
-    sigma: Positive = Field(0.1, description="Deviation of `gaussian`; the starting scale where learned.")
+    sigma: Positive = Field(0.1, description="Standard deviation, or its start where learned.")
     prior_rate: Positive = Field(1.0, description="b of the Gamma(1, b) prior of `gaussian_map`.")
     divergence: Literal["kl", "beta", "gamma"] = Field("beta", description="The data term's divergence.")
     beta: Auto | NonNegative = Field(0.0, description="The divergence's exponent; 0 is the plain VAE.")
-    per: Literal["sample", "element"] = Field("element", description="What one outlier is: slice or voxel.")
+    per: Literal["sample", "element"] = Field(
+        "element", description="What is weighted as one: slice or voxel."
+    )
     normalised: bool = Field(True, description="Rescale so that the exponent leaves the KL weight alone.")
     kl_weight: NonNegative = Field(1.0, description="Weight of the latent term.")
 
@@ -92,7 +94,7 @@ class ObjectiveSettings(Section):
 class TrainingSettings(Section):
     steps: Auto | Count = Field("auto", description="Optimiser steps.")
     batch_size: Count = Field(32, description="Samples a step, on each device.")
-    patches: Count = Field(12288, description="Patches kept on the device, drawn evenly from all subjects.")
+    patches: Count = Field(12288, description="Patches kept on the device.")
     learning_rate: Positive = Field(2e-3, description="Peak learning rate.")
     warmup_steps: int = Field(50, ge=0, description="Steps of linear warm-up.")
     decay_fraction: Fraction = Field(0.5, description="Share of the steps over which the rate falls to 0.")
@@ -106,16 +108,16 @@ class TrainingSettings(Section):
 class OutlierSettings(Section):
     """The paper's simulated outliers, added to the training slices."""
 
-    kinds: tuple[Literal["blobs", "dropout"], ...] = Field((), description="Which to add.")
+    kinds: tuple[Literal["blobs", "dropout"], ...] = Field(
+        (), description="The paper's simulated outliers to add."
+    )
     fraction: Fraction = Field(0.1, description="Share of the slices that get one.")
 
 
 class LesionSettings(Section):
     """What the multi-scale network is told about lesions. The larsen network uses only `polarity`."""
 
-    polarity: Literal["auto", "bright", "dark", "both"] = Field(
-        "auto", description="Which lesions to find; `auto` is every kind that the contrasts show."
-    )
+    polarity: Literal["auto", "bright", "dark", "both"] = Field("auto", description="Which lesions to find.")
     radius_mm: Auto | tuple[Positive, Positive] = Field(
         "auto", description="Smallest and largest simulated lesion."
     )
@@ -129,7 +131,7 @@ class LesionSettings(Section):
 class EvidenceSettings(Section):
     """How unusual a voxel is, without a network. z counts deviations of the subject's healthy tissue."""
 
-    least_spread: Positive = Field(0.04, description="Least deviation, as a share of the tissue's intensity.")
+    least_spread: Positive = Field(0.04, description="Least standard deviation, over the tissue's intensity.")
     shading_mm: Positive = Field(12.0, description="Scale of the shading that both hemispheres share.")
     usual_z: Positive = Field(2.0, description="Brightness of the mirror or cohort that excuses a place.")
     excuse: NonNegative = Field(0.7, description="How fast that excuse grows.")
@@ -162,7 +164,7 @@ class DecisionSettings(Section):
     fill_mm: Positive = Field(3.0, description="Scale at which a mass's rim is closed and filled.")
     head_gain: tuple[NonNegative, NonNegative] = Field(
         (0.12, 0.12),
-        description="What a unit of the head's logit takes off the evidence, and adds to the extent.",
+        description="Gain of the lesion head's logit on the evidence, and on the edge.",
     )
     head_logit: tuple[float, float] = Field((-0.3, -1.5), description="The logit that adds nothing.")
 
@@ -172,7 +174,7 @@ class ScoringSettings(Section):
         "auto", description="Slice directions to train on and average over."
     )
     median_voxels: Auto | tuple[Odd, Odd, Odd] = Field(
-        "auto", description="Median filter of a heatmap that is not decided lesion by lesion."
+        "auto", description="Median filter, unless lesions are decided whole."
     )
 
 
