@@ -14,6 +14,7 @@ from nibabel import Nifti1Image
 from nibabel.spatialimages import SpatialImage
 
 from rvae_mri.config import Settings
+from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.detector.weights import read_weights, write_model
 from rvae_mri.geometry import Grid, Volume
 from rvae_mri.inference.doubt import doubt
@@ -153,8 +154,17 @@ class Detector:
                 "region": scores.holding(region),
             }
         flags = (*prepared.flags, *unlike_cohort(prepared, self.training.profile))
+        flags += _missed_kinds(prepared.contrasts, self.settings.lesions.polarity)
         flags += (UNDERTRAINED,) * self.training.undertrained
         return Detection(volumes, flags, prepared.notes, places, threshold, prepared.measures)
+
+
+def _missed_kinds(contrasts: tuple[str, ...], polarity: str) -> tuple[str, ...]:
+    """A flag where an empty mask says little. ADC alone always gets it: only raised values are sought."""
+    expected = polarity != "dark" or contrasts == ("adc",)
+    if expected and not any(CONTRASTS[name].bright > 0 for name in contrasts):
+        return (f"too few contrasts (recent stroke and oedema may be missed on {' and '.join(contrasts)})",)
+    return ()
 
 
 def locate(prepared: Prepared, settings: Settings, device: torch.device | str = "cpu") -> Places:

@@ -140,6 +140,18 @@ def test_a_site_that_lacks_a_contrast_can_fine_tune_but_not_start_a_model_of_it(
         quickly(site)
 
 
+@pytest.mark.parametrize(
+    ("contrasts", "own", "flagged"),
+    [("flair,adc", "adc", True), ("adc", "adc", True), ("flair,t1", "t1", True), ("t1", "t1", False)],
+)
+def test_a_subject_whose_contrasts_hide_what_is_sought_is_flagged(quickly, study, contrasts, own, flagged):
+    lacking = replace(study[1], images={own: study[1].images["t1"]})
+    whole = replace(study[0], images={"flair": study[0].images["flair"], own: study[0].images["t1"]})
+    detector = quickly(replace(study, subjects=(whole, lacking)), contrasts=contrasts)
+    found = ["too few contrasts" in str(detector.detect(subject).flags) for subject in (whole, lacking)]
+    assert found == [flagged and contrasts == own, flagged]
+
+
 def test_with_no_lesion_head_a_subject_that_shows_no_bright_lesion_is_searched_for_dark_ones(quickly, study):
     swi = replace(study[1], images={"swi": study[1].images["t1"]})
     detector = quickly(replace(study, subjects=(study[0], swi)), head_weight=0, contrasts="flair,swi")
