@@ -17,7 +17,6 @@ from rvae_mri.recipes.scan import Scan
 
 THRESHOLD = 0.5
 STRONGEST_Z = 6  # more than this above a level adds no more to a piece's weight
-MASS_ML, MASS_THICKNESS_MM = 5, 1.5
 
 
 class _Pieces:
@@ -69,13 +68,17 @@ class _Decision:
         if not cores.any():
             return doubtful
         changes = self.evidence.change[cores]
-        level = float(changes.kthvalue(int(0.9 * (len(changes) - 1)) + 1).values.clamp(min=0.05))
+        level = float(
+            changes.kthvalue(int(self.settings.level_quantile * (len(changes) - 1)) + 1).values.clamp(
+                min=0.05
+            )
+        )
         thickness_mm = _thickness_mm(cores, self.scan.spacing_mm)
         inside = self._inside(cores, level, head) * self.scan.brain
         lesions, masses = self._judged(inside > 1, cores, level, thickness_mm)
         rim = filters.dilate(lesions.float(), filters.neighbourhood(self.scan.spacing_mm)) * (inside <= 1)
         heat = doubtful.maximum(_squashed(inside) * rim.maximum(lesions))
-        if thickness_mm > MASS_THICKNESS_MM and masses.any():
+        if thickness_mm > self.settings.mass_thickness_mm and masses.any():
             heat = heat.maximum(self._filled(masses))
         return heat
 
@@ -84,7 +87,7 @@ class _Decision:
         wet, settings = self.evidence.like_fluid, self.settings
         pieces = _Pieces(strength > settings.core_z[wet], self.scan.voxel_ml)
         weight = pieces.weight(strength, settings.core_z[wet])
-        least = max(settings.core_ml[wet], 0.1 * wet * float(weight.max()))
+        least = max(settings.core_ml[wet], settings.rival_share * wet * float(weight.max()))
         return pieces.mask((pieces.peak(strength) > settings.peak_z) & (weight > least))
 
     def _inside(self, cores: Tensor, level: float, head: Tensor) -> Tensor:
@@ -97,8 +100,10 @@ class _Decision:
         )  # only a mass counts at the wider scale
         ratio = (evidence.change / edge).minimum(evidence.z / settings.edge_z)
         ratio /= evidence.excuse * (1 - near) + near
-        ratio = ratio.maximum(evidence.asymmetry / settings.join_z).clamp(0, 2) + head
-        return ratio.minimum((5 * near).maximum(evidence.strength / 2))
+        ratio = ratio.maximum(evidence.asymmetry / settings.join_z).clamp(0, 2)
+        # The lesion head is more generous in some cohorts, so it only trades one part of an edge for another.
+        usual = head.expand_as(ratio)[((ratio - 1).abs() < 0.15) & (near == 1)].median().nan_to_num()
+        return (ratio + head - usual).minimum((5 * near).maximum(evidence.strength / 2))
 
     def _judged(
         self, inside: Tensor, cores: Tensor, level: float, thickness_mm: float
@@ -110,7 +115,7 @@ class _Decision:
             weight > min(settings.speck * thickness_mm**4, float(weight.max()) / 2)
         )
         kept &= pieces.peak(self.evidence.change) > settings.peak_share * min(level, 1)
-        return pieces.mask(kept), pieces.mask(kept & (pieces.volume_ml() > MASS_ML))
+        return pieces.mask(kept), pieces.mask(kept & (pieces.volume_ml() > settings.mass_ml))
 
     def _filled(self, masses: Tensor) -> Tensor:
         """What a mass's rim surrounds on four of six sides, but for the ventricles. Rims have gaps."""

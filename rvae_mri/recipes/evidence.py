@@ -57,7 +57,7 @@ class Contrasting:
         excuse, mixed = self._excuse(usual), self._with_t2()
         asymmetry = self._asymmetry(mixed)
         strength = (z / excuse).lerp(z, step(2 * (asymmetry - scan.settings.mass_z)))
-        strength += 0.25 * (asymmetry - 1).clamp(0, 4) * z.clamp(0, 1)
+        strength += scan.settings.mass_gain * (asymmetry - 1).clamp(0, 4) * z.clamp(0, 1)
         if "dwi" in self.contrasts and "adc" in scan.images:  # with a high ADC it is no recent stroke
             strength *= step(15 * (scan.settings.adc_excess - scan["adc"].change))
         change = _total([scan[name].change for name in self.contrasts]) / len(self.contrasts)
@@ -69,7 +69,7 @@ class Contrasting:
         Inside it, lesions of the small vessels and of multiple sclerosis are themselves usual and paired.
         """
         scan, settings, depth_mm = self.scan, self.scan.settings, self.scan.tissues.depth_mm
-        deep = step(10 * (scan.blur(1 - scan.tissues.grey, 3) - 0.6)) * step(
+        deep = step(10 * (scan.blur(1 - scan.tissues.grey, 3) - settings.deep_share)) * step(
             (depth_mm - settings.deep_mm) / 2
         )
         bright = scan.hemispheres.both(usual.maximum(self.peaks.amin(0)))
@@ -80,7 +80,8 @@ class Contrasting:
         """A tumour's core can be plain on FLAIR and bright on T2. So is fluid, but that is dark here."""
         if "t2" not in self.scan.images:
             return self.z
-        return ((self.z + 0.7 * self.scan["t2"].z.clamp(-1, 5)) / 1.4).where(self.z > -1, self.z)
+        mixed = self.z + self.scan.settings.t2_weight * self.scan["t2"].z.clamp(-1, 5)
+        return (mixed / 1.4).where(self.z > -1, self.z)
 
     def _asymmetry(self, z: Tensor) -> Tensor:
         """Above anything near the mirror position, in deviations of the sides' usual difference."""
