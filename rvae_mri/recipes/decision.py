@@ -101,7 +101,7 @@ class _Decision:
         ratio = (evidence.change / edge).minimum(evidence.z / settings.edge_z)
         ratio /= evidence.excuse * (1 - near) + near
         ratio = ratio.maximum(evidence.asymmetry / settings.join_z).clamp(0, 2)
-        # The lesion head is more generous in some cohorts, so it only trades one part of an edge for another.
+        # The lesion head is more generous in some cohorts, so it only trades parts of an edge for others.
         usual = head.expand_as(ratio)[((ratio - 1).abs() < 0.15) & (near == 1)].median().nan_to_num()
         return (ratio + head - usual).minimum((5 * near).maximum(evidence.strength / 2))
 

@@ -42,4 +42,4 @@ def test_acute_strokes_are_found_in_real_scans(real_data, quickly, cache):
     for subject in (subject for subject in study if subject.lesion_mask):
         mask = detector.detect(subject, cache=cache).volumes["mask"]
         dices.append(dice(mask.data > 0, read_lesion_mask(subject.lesion_mask, mask.grid)[0]))
-    assert len(dices) == 3 and np.mean(dices) > 0.6
+    assert len(dices) == 3 and np.mean(dices) > 0.68
