@@ -22,7 +22,7 @@ def model(tumour, quickly):
 
 
 def found(model, subject, change):
-    """The map of kinds, once `change(name, data, mm from the brain's centre)` has altered each scan."""
+    """The map of kinds, once `change(name, data, mm from the centre)` has altered each scan."""
     images = {}
     for name, source in subject.images.items():
         scan = read_volume(source)
