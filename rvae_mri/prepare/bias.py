@@ -24,7 +24,8 @@ _BLOCK_MM = 10
 _FEWEST_BLOCKS = 100
 _TISSUE_RANGE = (0.55, 1.9)  # of the brain's median
 _CENTRE_MM, _RADIUS_MM = np.array([0, -20, 10]), np.array([70, 90, 70])
-_STIFFNESS = 2e-3
+_STIFFNESS = 2e-3 / np.square([1.5, 1, 1, 3, 3, 3, 1, 0.5, 0.5])
+"""Of each of `_terms`: low for a coil's ramp and bright rim, high for what could be a lesion in a corner."""
 
 
 def bias_field(image: Array) -> Array:
@@ -75,9 +76,8 @@ def guided_bias_fields(images: dict[str, Array], grid: Grid, anatomy: Anatomy) -
 
 
 def _terms(positions_mm: Array) -> Array:
-    """Weighted to be loose for a coil's bright rim, and stiff for what could be a lesion in one corner."""
     x, y, z = np.clip((positions_mm.T - _CENTRE_MM) / _RADIUS_MM, -1.1, 1.1).T.astype(np.float32)
-    return np.stack([x, y, z, 3 * x * x, 3 * y * y, 3 * z * z, y * z, x * y / 2, x * z / 2])
+    return np.stack([x, y, z, x * x, y * y, z * z, y * z, x * y, x * z])
 
 
 def _block_means(columns: Array, positions_mm: Array) -> Array:
@@ -94,7 +94,7 @@ def _guided_fit(design: Array, values: Array) -> Array:
     first, and their neighbours lose weight with them, as a lesion fades into its surroundings."""
     if not len(values):
         return np.zeros(design.shape[1])
-    ridge = np.diag([1e-3] * 3 + [_STIFFNESS * len(values)] * (design.shape[1] - 3))
+    ridge = np.diag([1e-3, 1e-3, 1e-3, *(_STIFFNESS * len(values))])
     residuals = values - np.median(values)
     places = design[:, 3:6] * _RADIUS_MM
     around = csr_array(cdist(places, places) < 1.8 * _BLOCK_MM).astype(float)

@@ -25,7 +25,7 @@ from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 8
+VERSION = 9
 
 LEAST_OVERLAP = 0.1
 MOST_VOXELS = 2**27

@@ -49,7 +49,8 @@ class _Pieces:
 
 def decide(evidence: Evidence, head: Tensor | None, scan: Scan, settings: DecisionSettings) -> Tensor:
     """One kind's heatmap, from 0 to 1. Without `head`, the lesion head's probability, of evidence alone."""
-    logit = torch.zeros(()) if head is None else head.logit(0.01) - settings.head_logit[evidence.like_fluid]
+    neutral = settings.head_logit[evidence.like_fluid]
+    logit = evidence.z.new_zeros(()) if head is None else head.logit(0.01) - neutral
     strength = evidence.strength * (1 + settings.head_gain[0] * logit.clamp(max=0)) * scan.brain
     return _Decision(evidence._replace(strength=strength), scan, settings).heat(settings.head_gain[1] * logit)
 
