@@ -134,10 +134,11 @@ class LikeFluid:
         strength = self.z / (wet / usual_z).clamp(min=1)
         change, one = self.change * (self.scan.ventricles < 0.5), torch.ones_like(strength)
         found = Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
-        return (
-            found._replace(change=change * self.scan.fluid, seed=self._hollow())
-            if self.cavities_only
-            else found
+        if not self.cavities_only:
+            return found
+        pooled = self.scan.local_mean(self.scan.fluid, self.scan.settings.fluid_mm)  # low along a sulcus
+        return found._replace(
+            change=change * self.scan.fluid * step(20 * (pooled - 0.5)), seed=self._hollow()
         )
 
     def _hollow(self) -> Tensor:
