@@ -20,6 +20,8 @@ def table() -> str:
     default, *others = (flattened(load_settings(name).model_dump(mode="json")) for name in PRESETS)
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for key, field in fields():
+        if not field.description:
+            continue
         presets = zip(PRESETS[1:], others, strict=True)
         differing = [f"`{name}`: {_shown(own[key])}" for name, own in presets if own[key] != default[key]]
         rows.append(f"| `{key}` | {'; '.join([_shown(default[key]), *differing])} | {_meaning(field)} |")

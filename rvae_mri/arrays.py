@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Generator, Tensor, nn
 
 from rvae_mri.config import ObjectiveSettings, Settings, TrainingSettings, override
-from rvae_mri.config.schema import Count, Section
+from rvae_mri.config.section import Count, Section
 from rvae_mri.errors import ModelError, SettingsError
 from rvae_mri.model import inference
 from rvae_mri.model.dense import Dense

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -14,17 +14,6 @@ from rvae_mri.config.schema import Settings
 from rvae_mri.errors import SettingsError
 
 PRESETS = ("default", "cpu", "paper")
-LISTS: tuple[str, ...] = (
-    "contrasts",
-    "spacing_mm",
-    "kinds",
-    "radius_mm",
-    "planes",
-    "median_voxels",
-    "warp_mm",
-)
-LISTS += ("core_z", "core_ml", "edge_share", "head_gain", "head_logit", "reach_mm")
-"""Settings that may also be given as `a,b,c`."""
 
 
 def load_settings(source: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -39,9 +28,9 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """A validated copy with the dotted keys replaced. A key's section may be left out if it is unique."""
     tree = settings.model_dump()
     for key, value in changes.items():
-        *sections, name = _full_key(key).split(".")
+        *sections, name = (full := _full_key(key)).split(".")
         branch = tree[sections[0]] if sections else tree
-        if name in LISTS and isinstance(value, str) and value != "auto":
+        if isinstance(value, str) and value != "auto" and _is_list(dict(fields())[full].annotation):
             value = [part.strip() for part in value.split(",") if part.strip()]
         branch[name] = value
     try:
@@ -86,6 +75,11 @@ def _read(source: str | Path) -> dict[str, Any]:
         own = {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
         flat |= _in_full(own)
     return flat
+
+
+def _is_list(annotation: Any) -> bool:
+    """Such a setting may also be given as `a,b,c`."""
+    return get_origin(annotation) is tuple or any(map(_is_list, get_args(annotation)))
 
 
 def _in_full(changes: Mapping[str, Any]) -> dict[str, Any]:
