@@ -1,5 +1,7 @@
 """Moving voxels from one grid to another, in world space."""
 
+from typing import Literal
+
 import numpy as np
 from nibabel import orientations
 
@@ -9,11 +11,12 @@ _TOLERANCE = 1e-3
 """Positions closer than this many voxels are the same: headers hold only float32."""
 
 
-def resample(volume: Volume, grid: Grid, *, nearest: bool = False) -> Array:
+def resample(volume: Volume, grid: Grid, *, nearest: bool = False, order: Literal["C", "F"] = "F") -> Array:
     """A new array of the volume's values at the voxel centres of `grid`, with 0 outside the volume.
 
     Linear resampling gives float32, and averages over the new voxel where that is the larger one.
     Nearest-neighbour resampling keeps the data type. Neither depends on the volume's axis order.
+    It is quickest if the larger of the two arrays, upright, lies in memory in `order`: by default NIfTI's.
     """
     dtype = volume.data.dtype if nearest else np.dtype(np.float32)
     if volume.grid.same_as(grid):
@@ -26,7 +29,9 @@ def resample(volume: Volume, grid: Grid, *, nearest: bool = False) -> Array:
         return _oblique(data, to_source, grid.shape, nearest)
     steps = to_source[range(3), target_axes]
     positions = [to_source[i, 3] + steps[i] * np.arange(grid.shape[target_axes[i]]) for i in range(3)]
-    result = _pick(data, positions) if nearest else _average(data, positions, np.abs(steps))
+    result = _pick(data, positions) if nearest else _average(data, positions, np.abs(steps), order)
+    if min(result.strides) < 0 or np.may_share_memory(result, volume.data):  # it was only flipped or cropped
+        result = result.copy("K")
     return result.transpose(np.argsort(target_axes))
 
 
@@ -59,18 +64,31 @@ def _pick(data: Array, positions: list[Array]) -> Array:
     return data
 
 
-def _average(data: Array, positions: list[Array], widths: Array) -> Array:
-    """One sparse product per axis, ordered so that the larger array is walked in NIfTI's memory order."""
+def _average(data: Array, positions: list[Array], widths: Array, order: str) -> Array:
+    """One sparse product per axis, ordered so that the larger array is walked in memory order."""
     from scipy.sparse import csr_array
 
+    axes = (2, 1, 0) if order == "F" else (0, 1, 2)
     shrinking = np.prod([len(along) for along in positions]) <= data.size
-    for axis in (2, 1, 0) if shrinking else (0, 1, 2):
-        order = [axis, *(other for other in (2, 1, 0) if other != axis)]
-        rows = data.transpose(order)
-        weights = csr_array(_overlaps(positions[axis], widths[axis], len(rows)))
-        product = weights @ rows.reshape(len(rows), -1)
-        data = product.reshape(-1, *rows.shape[1:]).transpose(np.argsort(order))
+    for axis in axes if shrinking else axes[::-1]:
+        turn = [axis, *(other for other in axes if other != axis)]
+        rows = data.transpose(turn)
+        weights = _overlaps(positions[axis], widths[axis], len(rows))
+        if run := _run(weights):
+            rows = rows[run]
+        else:
+            rows = (csr_array(weights) @ rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
+        data = rows.transpose(np.argsort(turn))
     return data
+
+
+def _run(weights: Array) -> slice | None:
+    """The slice that does what the weights do, if they take neighbouring voxels as they are."""
+    taken = weights.argmax(1)
+    step = 1 if taken[0] <= taken[-1] else -1
+    if (weights.max(1) != 1).any() or (np.diff(taken) != step).any():
+        return None
+    return slice(taken[0], taken[-1] + step if taken[-1] + step >= 0 else None, step)
 
 
 def _overlaps(positions: Array, width: float, length: int) -> Array:
@@ -90,7 +108,7 @@ def _oblique(data: Array, to_source: Array, shape: tuple[int, ...], nearest: boo
 
     widths = np.linalg.norm(to_source[:3, :3], axis=1)
     if not nearest and widths.max() > 1 + _TOLERANCE:
-        data = _average(data, [np.arange(length, dtype=float) for length in data.shape], widths)
+        data = _average(data, [np.arange(length, dtype=float) for length in data.shape], widths, "F")
     carrier = {"?": np.uint8, "e": np.float32}.get(data.dtype.char, data.dtype)  # ITK lacks these two
     image = sitk.GetImageFromArray(np.ascontiguousarray(data.T, dtype=carrier))
     offset = to_source[:3, 3] + (_TOLERANCE if nearest else 0)

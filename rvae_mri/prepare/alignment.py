@@ -36,7 +36,7 @@ class Alignment:
         return [f"Registration moved {name} by {mm:.1f} mm." for name, mm in self.displacements_mm.items()]
 
 
-def align(scans: Scans) -> Alignment:
+def align(scans: Scans, same_start_mm: float) -> Alignment:
     """Register every contrast of a raw head, and those of a stripped brain that are out of place."""
     (reference_name, reference), *others = scans.images.items()
     probe = Probe.of(reference, scans.outline)
@@ -49,7 +49,7 @@ def align(scans: Scans) -> Alignment:
         if not raw and probe.misfit(scan) <= (CLEAR_MISFIT if probe.coverage(scan) >= SHARED_OUTLINE else 1):
             continue
         levels = levels or tissue_levels(reference, scans.outline)
-        motion = _register(reference, levels, scan, probe, raw)
+        motion = _register(reference, levels, scan, probe, raw, same_start_mm)
         needed = max(LEAST_INFORMATION, LEAST_INFORMATION_KEPT * probe.information(scan))
         displacement_mm = probe.displacement_mm(motion)
         if displacement_mm >= SMALLEST_MOTION_MM and probe.information(moved(scan, motion)) >= needed:
@@ -59,7 +59,9 @@ def align(scans: Scans) -> Alignment:
     return Alignment(images, motions, displacements_mm, tuple(doubtful))
 
 
-def _register(reference: Volume, levels: list[Volume], scan: Volume, probe: Probe, raw: bool) -> Array:
+def _register(
+    reference: Volume, levels: list[Volume], scan: Volume, probe: Probe, raw: bool, same_start_mm: float
+) -> Array:
     """The better of two searches: from where the headers put the scan, and from where its shape does."""
     by_shape = match_shapes(reference, scan)
     if not raw:
@@ -67,5 +69,7 @@ def _register(reference: Volume, levels: list[Volume], scan: Volume, probe: Prob
         if difference <= SAME_OUTLINE and probe.misfit(moved(scan, by_outline)) <= CLEAR_MISFIT:
             return by_outline  # registered and stripped together once, and displaced since
     own_levels = tissue_levels(scan)
-    motions = [match_tissue(levels, own_levels, start) for start in (np.eye(4), by_shape)]
+    motions = [match_tissue(levels, own_levels, np.eye(4))]
+    if probe.displacement_mm(by_shape @ np.linalg.inv(motions[0])) >= same_start_mm:
+        motions.append(match_tissue(levels, own_levels, by_shape))
     return max(motions, key=lambda motion: probe.information(moved(scan, motion)))

@@ -44,8 +44,10 @@ class Anatomy:
 
     def positions(self, grid: Grid) -> Array:
         """float32 (3, X, Y, Z): the template position of every voxel of a grid that covers the brain."""
-        shifts = np.stack([resample(Volume(axis, self.affine), grid) for axis in self.warp])
-        return np.add(shifts, Grid(grid.shape, self.matrix @ grid.affine).positions_mm(), order="C")
+        positions_mm = Grid(grid.shape, self.matrix @ grid.affine).positions_mm()
+        for along_mm, shift_mm in zip(positions_mm, self.warp, strict=True):
+            along_mm += resample(Volume(shift_mm, self.affine), grid, order="C")
+        return positions_mm
 
     def in_template(self, volume: Volume, nearest: bool = False) -> Volume:
         """A volume of the subject's world, on the template's 1 mm grid."""

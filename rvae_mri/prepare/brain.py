@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import SubjectError
 from rvae_mri.geometry import Array, Volume
 from rvae_mri.prepare.head import extract_brain, head_sized, is_head
 from rvae_mri.prepare.intensity import UNDO
 from rvae_mri.prepare.scan import measured, trim, volume_ml
-from rvae_mri.prepare.values import OFFSET, ROUNDING, background, require_distinct, unwrapped
+from rvae_mri.prepare.values import OFFSET, background, require_distinct, unwrapped
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
 from rvae_mri.study.headers import is_oriented
 
 EXTENT_MM = (3, 600)
-SAME_STRIPPING = 1.1  # a scan up to this many times the size of a stripped reference has no skull either
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,20 @@ class _Checked(NamedTuple):
     flags: list[str]
 
 
-def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None, guided: bool) -> Scans:
+def find_brain(
+    subject: Subject, volumes: dict[str, Volume], mask: Volume | None, settings: PreparationSettings
+) -> Scans:
     """The brain is the user's mask; else a head's extracted one; else all that the reference measured."""
     reference = next(iter(volumes))
     read = {
-        name: _checked(name, volume, subject.images[name].path, guided, name == reference and mask is None)
+        name: _checked(name, volume, subject.images[name].path, settings, name == reference and mask is None)
         for name, volume in volumes.items()
     }
     images = {name: scan.trimmed for name, scan in read.items()}
     require_distinct(
         subject, {name: scan.whole.data for name, scan in read.items() if head_sized(scan.trimmed)}
     )
-    heads, whole = _heads(read, guided), read[reference].whole
+    heads, whole = _heads(read, settings), read[reference].whole
     brain = whole.holding(_brain(whole, subject.images[reference].path, mask, reference in heads))
     notes = [note for scan in read.values() for note in scan.notes]
     if mask is not None:
@@ -67,7 +69,9 @@ def find_brain(subject: Subject, volumes: dict[str, Volume], mask: Volume | None
     return Scans(images, heads, brain, trim(brain), tuple(notes), tuple(flags))
 
 
-def _checked(name: str, volume: Volume, path: Path, mend: bool, finds_the_brain: bool) -> _Checked:
+def _checked(
+    name: str, volume: Volume, path: Path, settings: PreparationSettings, finds_the_brain: bool
+) -> _Checked:
     """A background far from 0 could be padding or an offset of the whole scan, which is not guessed."""
     offset, share = background(volume) if head_sized(volume) else (0, 0)
     if share > OFFSET and finds_the_brain:
@@ -76,9 +80,9 @@ def _checked(name: str, volume: Volume, path: Path, mend: bool, finds_the_brain:
         )
     flags = [f"intensities doubtful (the background of {name} is {offset:.4g})"] if share > OFFSET else []
     notes = []
-    if mend and 0 < share <= ROUNDING:
+    if settings.guided and 0 < share <= settings.rounding:
         volume = volume.holding(volume.data - np.float32(offset))
-    if mend and (mended := unwrapped(volume)):
+    if settings.guided and (mended := unwrapped(volume, *settings.wrapped)):
         volume = mended
         notes.append(f"The brightest voxels of {name} had wrapped round to negative, and were restored.")
     trimmed, not_finite = _clean(volume, path)
@@ -99,21 +103,21 @@ def _brain(reference: Volume, path: Path, mask: Volume | None, has_skull: bool) 
         raise SubjectError(f"{path} is not skull-stripped, and {error}") from error
 
 
-def _heads(read: dict[str, _Checked], guided: bool) -> tuple[str, ...]:
+def _heads(read: dict[str, _Checked], settings: PreparationSettings) -> tuple[str, ...]:
     """Below the bright fluid at the surface of a stripped ADC map, tissue can pass for bone."""
     heads = [name for name, scan in read.items() if is_head(scan.whole, scan.trimmed)]
     reference = next(iter(read))
-    if guided and heads and reference not in heads:
-        largest_ml = SAME_STRIPPING * volume_ml(read[reference].trimmed)
+    if settings.guided and heads and reference not in heads:
+        largest_ml = settings.same_stripping * volume_ml(read[reference].trimmed)
         heads = [name for name in heads if volume_ml(read[name].trimmed) > largest_ml]
     return tuple(heads)
 
 
 def _clean(volume: Volume, path: Path) -> tuple[Volume, int]:
     """The trimmed scan with 0 for whatever is not finite, and the number of those voxels."""
-    if not volume.data.any():
-        raise SubjectError(f"{path} is blank: every voxel is zero or not finite.")
     scan = trim(volume)
+    if not scan.data.size:
+        raise SubjectError(f"{path} is blank: every voxel is zero or not finite.")
     finite = np.isfinite(scan.data)
     if not finite.all():
         return _clean(scan.holding(np.where(finite, scan.data, 0)), path)[0], int(np.count_nonzero(~finite))

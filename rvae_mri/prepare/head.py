@@ -10,7 +10,7 @@ from nibabel import orientations
 
 from rvae_mri.errors import SubjectError
 from rvae_mri.geometry import Array, Volume
-from rvae_mri.prepare.scan import look_up, measured
+from rvae_mri.prepare.scan import look_up, measured, volume_ml
 from rvae_mri.resample import upright
 
 # No brain is this large, even with a generous mask; an adult head is 3 litres or more.
@@ -31,7 +31,7 @@ def is_head(volume: Volume, scan: Volume) -> bool:
     """Whether there is more in a volume than brain. `scan` is its trimmed form."""
     if not head_sized(scan):
         return False
-    too_large = np.count_nonzero(scan.data) * scan.grid.voxel_ml > LARGEST_BRAIN_ML
+    too_large = volume_ml(scan) > LARGEST_BRAIN_ML
     return bool(too_large or skull_share(volume, scan) > SKULL_SHARE)
 
 

@@ -12,13 +12,23 @@ MOST_NEGATIVE = 0.2
 UNDO = "Lesions are found by ratios of intensity: give the scan as it was before that step."
 
 
-def find_scales(images: dict[str, Array], known: dict[str, Array], normalisation: str) -> dict[str, float]:
-    """Each contrast's divisor. `known` marks, for each, the brain voxels that it measured."""
-    return {name: _scale(name, image[known[name]], normalisation) for name, image in images.items()}
+def find_scales(images: dict[str, Array], normalisation: str) -> dict[str, float]:
+    """Each contrast's divisor. The images are 0 but for the brain voxels that they measured."""
+    return {name: _scale(name, image[image != 0], normalisation) for name, image in images.items()}
 
 
 def normalise(image: Array, scale: float) -> Array:
-    return np.clip(image / np.float32(scale), -LIMIT, LIMIT)
+    scaled = image / np.float32(scale)
+    return converted(np.clip(scaled, -LIMIT, LIMIT, out=scaled), np.float16)
+
+
+def converted(array: Array, dtype: type[np.floating]) -> Array:
+    """A copy by torch, which uses the processor's instructions for float16 where NumPy does not."""
+    import torch
+
+    result = np.empty(array.shape, dtype)
+    torch.from_numpy(result).copy_(torch.from_numpy(array))
+    return result
 
 
 def _scale(name: str, values: Array, normalisation: str) -> float:
@@ -29,4 +39,5 @@ def _scale(name: str, values: Array, normalisation: str) -> float:
             + UNDO
         )
     middle = int((0.95 if normalisation == "p95" else 0.5) * (values.size - 1))
-    return float(np.partition(values, middle)[middle])
+    values.partition(middle)
+    return float(values[middle])

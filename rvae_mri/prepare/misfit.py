@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from nibabel.affines import from_matvec
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.anatomy import Anatomy
 from rvae_mri.prepare.cuts import cut_planes, within
@@ -16,8 +17,8 @@ from rvae_mri.prepare.lattice import padded, working_grid
 from rvae_mri.prepare.quality import Quality
 from rvae_mri.prepare.scan import look_up
 from rvae_mri.prepare.template import load_template
-from rvae_mri.prepare.template_fit import BRIGHTEST, USUAL_SCALE, fit_template
-from rvae_mri.prepare.tissues import CELL_MM, Tissues, template_maps, tissues_at
+from rvae_mri.prepare.template_fit import fit_template
+from rvae_mri.prepare.tissues import CELL_MM, Tissues, depth_at, template_maps, tissues_at
 from rvae_mri.resample import resample, upright
 
 # Sound scans have a misfit of 0.03 to 0.09, and the same with their axes exchanged 0.1 to 0.3.
@@ -50,11 +51,11 @@ class _Coarse:
 
         The outline is that of the affine alone, since a warp would follow any.
         """
-        affine = _tissues(Grid(self.grid.shape, anatomy.matrix @ self.grid.affine).positions_mm())
-        differing = (self.brain != (affine.depth_mm.numpy() > 0)) & self.seen
-        tissues = _tissues(anatomy.positions(self.grid))
-        inside = (self.share > 0.95) & (tissues.depth_mm.numpy() > 3)
-        unexplained = _unexplained(self.images[:, inside], torch.stack(tissues[:3]).numpy()[:, inside])
+        differing = (self.brain != (_affine_depth_mm(anatomy, self.grid) > 0)) & self.seen
+        full = self.share > 0.95
+        tissues = tissues_at(torch.from_numpy(anatomy.positions(self.grid)[:, full]))
+        deep = tissues.depth_mm.numpy() > 3
+        unexplained = _unexplained(self.images[:, full][:, deep], torch.stack(tissues[:3]).numpy()[:, deep])
         return float(differing.sum() / self.brain.sum()) * unexplained
 
     def placed(self, affine: Array) -> "_Coarse":
@@ -67,21 +68,27 @@ class _Coarse:
 
 
 def judge_fit(
-    images: Sequence[Array], brain: Volume, anatomy: Anatomy, masked: Volume | None, device: str
+    images: Sequence[Array],
+    brain: Volume,
+    anatomy: Anatomy,
+    masked: Volume | None,
+    settings: PreparationSettings,
+    device: str,
 ) -> Quality:
     """`images` are about 1 in tissue. `masked` is the whole reference, if the user gave the brain mask.
 
     A brain too small to fit the template to has the misfit 1, and a flag for its volume already.
     """
     grid = padded(working_grid(brain.grid, (_CELL_MM,) * 3), _MARGIN_MM)
-    share = resample(brain, grid)
+    share = resample(brain, grid, order="C")
     if np.sum(share > 0.5) < _FEWEST_CELLS:
         return Quality((), {"template_misfit": 1.0})
-    scans = np.stack([resample(brain.holding(image), grid) for image in images]).clip(0, BRIGHTEST)
+    scans = np.stack([resample(brain.holding(image), grid, order="C") for image in images])
+    scans = scans.clip(0, settings.fit_brightest)
     coarse = _Coarse(scans, share, within(cut_planes(Volume(share > 0.5, grid.affine)), grid), grid)
     misfit = coarse.misfit(anatomy)
     flags = [] if masked is None else _mask_flags(coarse, anatomy, masked)
-    if misfit > SUSPECT_MISFIT and _misfit_turned(coarse, device) < BETTER_TURNED * misfit:
+    if misfit > SUSPECT_MISFIT and _misfit_turned(coarse, settings, device) < BETTER_TURNED * misfit:
         flags.append("orientation doubtful (the brain fits the template better with other axes)")
     elif misfit > FAILED_MISFIT:
         flags.append(f"poor template fit (misfit {misfit:.2f})")
@@ -93,7 +100,7 @@ def _mask_flags(coarse: _Coarse, anatomy: Anatomy, reference: Volume) -> list[st
     grid = coarse.grid
     signal = look_up(reference, np.moveaxis(grid.positions_mm(), 0, -1))
     tissue = signal > 0.4 * np.median(signal[coarse.brain])
-    depth_mm = _tissues(Grid(grid.shape, anatomy.matrix @ grid.affine).positions_mm()).depth_mm.numpy()
+    depth_mm = _affine_depth_mm(anatomy, grid)
     faults = []
     if np.sum(tissue & ~coarse.brain & (depth_mm > SLACK_MM)) * grid.voxel_ml > MOST_LACKING_ML:
         faults.append("lacks part of the brain")
@@ -102,18 +109,22 @@ def _mask_flags(coarse: _Coarse, anatomy: Anatomy, reference: Volume) -> list[st
     return [f"brain mask doubtful (it {' and '.join(faults)})"] if faults else []
 
 
-def _misfit_turned(coarse: _Coarse, device: str) -> float:
+def _misfit_turned(coarse: _Coarse, settings: PreparationSettings, device: str) -> float:
     """The least misfit with other axes. All are tried as they are, and the likeliest are fitted."""
-    unwarped = np.zeros((3, 2, 2, 2), np.float32)
-    enlarged = Anatomy(np.diag([USUAL_SCALE] * 3 + [1]), unwarped, np.eye(4))
-    turns = sorted(map(coarse.placed, _other_axes(coarse.brain)), key=lambda turn: turn.misfit(enlarged))
+    unwarped, scale = np.zeros((3, 2, 2, 2), np.float32), settings.affine_scale
+    enlarged = Anatomy(np.diag([scale] * 3 + [1]), unwarped, np.eye(4))
+    turns = sorted(
+        map(coarse.placed, _other_axes(coarse.brain, scale)), key=lambda turn: turn.misfit(enlarged)
+    )
     return min(
-        turn.misfit(fit_template(list(turn.images), turn.brain, turn.grid, None, device))
+        turn.misfit(
+            fit_template(list(turn.images), Volume(turn.brain, turn.grid.affine), settings, device, False)
+        )
         for turn in turns[:_TURNS_FITTED]
     )
 
 
-def _other_axes(brain: Array) -> Iterator[Array]:
+def _other_axes(brain: Array, scale: float) -> Iterator[Array]:
     """Affines that give a brain the template's centre and proportions, which voxel sizes may have spoilt.
 
     The template is symmetric, so a flip from left to right would change nothing.
@@ -123,7 +134,7 @@ def _other_axes(brain: Array) -> Iterator[Array]:
         turn = np.eye(3)[list(order)] * np.reshape(signs, (3, 1))
         if not np.array_equal(turn, np.eye(3)):
             linear = spread_mm[:, None] * turn / np.maximum(cells.std(0), 1)
-            yield from_matvec(linear / USUAL_SCALE, (centre_mm - linear @ cells.mean(0)) / USUAL_SCALE)
+            yield from_matvec(linear / scale, (centre_mm - linear @ cells.mean(0)) / scale)
 
 
 @cache
@@ -143,5 +154,5 @@ def _unexplained(values: Array, tissues: Array) -> float:
     return float(((errors.var(0) + 1) / (ranks.var(0) + 1)).min())
 
 
-def _tissues(positions_mm: Array) -> Tissues:
-    return tissues_at(torch.from_numpy(positions_mm))
+def _affine_depth_mm(anatomy: Anatomy, grid: Grid) -> Array:
+    return depth_at(torch.from_numpy(Grid(grid.shape, anatomy.matrix @ grid.affine).positions_mm())).numpy()

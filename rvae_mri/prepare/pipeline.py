@@ -16,6 +16,7 @@ from rvae_mri.prepare.bias import bias_field, guided_bias_fields
 from rvae_mri.prepare.brain import Scans, find_brain
 from rvae_mri.prepare.cache import fetch, store
 from rvae_mri.prepare.head import head_sized
+from rvae_mri.prepare.intensity import converted
 from rvae_mri.prepare.prepared import Prepared
 from rvae_mri.prepare.quality import Quality, assess
 from rvae_mri.prepare.scan import fill_gaps, sample, sample_brain
@@ -25,7 +26,7 @@ from rvae_mri.progress import stage
 from rvae_mri.study import Subject, read_volume
 
 # Part of every key. Raise it whenever the same files and settings would be prepared differently.
-VERSION = 9
+VERSION = 10
 
 LEAST_OVERLAP = 0.1
 MOST_VOXELS = 2**27
@@ -52,11 +53,11 @@ def prepare(
         volumes = {name: read_volume(subject.images[name]) for name in _contrasts(subject, settings)}
         mask = read_volume(subject.brain_mask) if subject.brain_mask else None
     with stage("preparation"):
-        scans = find_brain(subject, volumes, mask, settings.guided)
+        scans = find_brain(subject, volumes, mask, settings)
         if settings.guided and mask is None and next(iter(volumes)) in scans.heads:
             from rvae_mri.prepare.scalp import without_scalp  # like the fit, it imports torch
 
-            scans = without_scalp(scans, device)
+            scans = without_scalp(scans, settings, device)
         prepared = _prepare(subject, key, settings, scans, device)
         if cache:
             store(cache, prepared)
@@ -83,16 +84,19 @@ def _prepare(
     subject: Subject, key: str, settings: PreparationSettings, scans: Scans, device: str
 ) -> Prepared:
     whole, grid = _grids(scans.outline.grid, settings)
-    alignment = align(scans)
+    alignment = align(scans, settings.same_start_mm if settings.guided else 0)
     brain = sample_brain(scans.outline, whole, grid)
-    images = {name: sample(scan, whole) * brain for name, scan in alignment.scans.items()}
+    images = {name: sample(scan, whole) for name, scan in alignment.scans.items()}
+    for image in images.values():
+        image *= brain
     _check_overlap(subject, images, brain)
     doubts = _check_values(subject, images, brain) if head_sized(scans.outline) else []
     masked = next(iter(scans.images.values())) if subject.brain_mask else None
     anatomy, fields, fit = _anatomy_and_bias(
         images, Volume(brain, whole.affine), masked, _biased(scans, settings), settings, device
     )
-    images |= {name: images[name] / field for name, field in fields.items()}
+    for name, field in fields.items():
+        images[name] /= field
     stack, scales, missing = _stack(images, brain, settings.normalisation)
     quality = assess(scans, alignment, missing)
     bias = fields.get(next(iter(images)))
@@ -107,7 +111,9 @@ def _prepare(
         anatomy=anatomy,
         region=lattice.inside(scans.brain, grid),
         scales=tuple(scales.values()),
-        bias=np.ones((), np.float16) if bias is None else lattice.cut(bias, grid.shape).astype(np.float16),
+        bias=np.ones((), np.float16)
+        if bias is None
+        else converted(lattice.cut(bias, grid.shape), np.float16),
         motions=alignment.motions,
         flags=(*quality.flags, *doubts, *fit.flags),
         notes=(*scans.notes, *alignment.notes),
@@ -133,14 +139,17 @@ def _anatomy_and_bias(
     from rvae_mri.prepare.misfit import judge_fit
     from rvae_mri.prepare.template_fit import fit_template
 
-    scales = intensity.find_scales(images, {name: image != 0 for name, image in images.items()}, "tissue")
-    fields = {name: bias_field(images[name]) for name in biased}
-    levelled = [image / (fields.get(name, 1) * scales[name]) for name, image in images.items()]
-    anatomy = fit_template(levelled, brain.data, brain.grid, settings.warp_mm, device)
-    if settings.guided:
-        scaled = {name: images[name] / scales[name] for name in biased}
-        fields = guided_bias_fields(scaled, brain.grid, anatomy)
-    return anatomy, fields, judge_fit(levelled, brain, anatomy, masked, device)
+    scales = intensity.find_scales(images, "tissue")
+    fields = {name: bias_field(images[name], settings) for name in biased}
+    levelled = [image / scales[name] for name, image in images.items()]
+    for name, image in zip(images, levelled, strict=True):
+        image /= fields.get(name, 1)
+    anatomy = fit_template(levelled, brain, settings, device)
+    if settings.guided and biased:
+        fields = guided_bias_fields(
+            {name: images[name] for name in biased}, scales, brain.grid, anatomy, settings
+        )
+    return anatomy, fields, judge_fit(levelled, brain, anatomy, masked, settings, device)
 
 
 def _grids(outline: Grid, settings: PreparationSettings) -> tuple[Grid, Grid]:
@@ -159,9 +168,7 @@ def _stack(
     images: dict[str, Array], brain: Array, normalisation: str
 ) -> tuple[Array, dict[str, float], dict[str, float]]:
     """The normalised channels, their scales, and the share of the brain that lay beyond each."""
-    scales = intensity.find_scales(
-        images, {name: image != 0 for name, image in images.items()}, normalisation
-    )
+    scales = intensity.find_scales(images, normalisation)
     stack = np.empty((len(images), *brain.shape), np.float16)
     missing = {}
     for channel, (name, image) in enumerate(images.items()):
@@ -178,7 +185,7 @@ def _check_values(subject: Subject, images: dict[str, Array], brain: Array) -> l
 
 def _check_overlap(subject: Subject, images: dict[str, Array], brain: Array) -> None:
     for name, image in images.items():
-        if np.count_nonzero(image) < LEAST_OVERLAP * np.count_nonzero(brain):
+        if np.count_nonzero(image != 0) < LEAST_OVERLAP * np.count_nonzero(brain):
             raise SubjectError(
                 f"{subject.images[name].path} covers almost none of the brain. Check that the subject's "
                 "scans and brain mask belong together and have kept their headers."

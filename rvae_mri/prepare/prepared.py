@@ -8,6 +8,7 @@ import numpy as np
 from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Box, Grid, Volume, bounding_box
 from rvae_mri.prepare.anatomy import Anatomy
+from rvae_mri.prepare.intensity import converted
 from rvae_mri.prepare.lattice import crop
 from rvae_mri.resample import resample
 from rvae_mri.study import Subject
@@ -57,7 +58,7 @@ class Prepared:
 
     def to_scan(self, image: Array) -> Volume:
         """An image in the reference channel's working units, as the scanner would have recorded it."""
-        return self.to_input(image.astype(np.float32) * self.bias * np.float32(self.scales[0]))
+        return self.to_input(converted(self.bias, np.float32) * np.float32(self.scales[0]) * image)
 
     def to_input(self, array: Array) -> Volume:
         """A map on `grid` as float32 on the input's grid, 0 outside the region.
@@ -67,7 +68,9 @@ class Prepared:
         box, grid, gain = self._way_back
         inside = np.where(self.brain, array, 0).astype(np.float32, copy=False)
         data = np.zeros(self.region.data.shape, np.float32, order="F")
-        data[box] = resample(Volume(inside, self.grid.affine), grid) * gain
+        part = resample(Volume(inside, self.grid.affine), grid)
+        part *= gain
+        data[box] = part
         return self.region.holding(data)
 
     @cached_property

@@ -7,68 +7,71 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from nibabel.affines import apply_affine
 from scipy import ndimage
 from skimage.segmentation import watershed
 
 from rvae_mri import filters
+from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.brain import Scans
 from rvae_mri.prepare.lattice import padded, working_grid
-from rvae_mri.prepare.scan import look_up, sample, trim
+from rvae_mri.prepare.scan import filled, look_up, sample, trim
 from rvae_mri.prepare.template_fit import fit_template
-from rvae_mri.prepare.tissues import tissues_at
+from rvae_mri.prepare.tissues import depth_at
 from rvae_mri.resample import resample
 
-PIXEL_MM = (1.0, 1.5)  # for thick slices, and for thin ones, which are many
-MARGIN_MM = 6
-DARK = 0.6  # of the brain's median
-FAT = 1.3
-SMALLEST_CAVITY_ML = 3
 
-
-def without_scalp(scans: Scans, device: str) -> Scans:
-    own_mm = scans.outline.grid.spacing_mm
-    pixel_mm = PIXEL_MM[int(own_mm.max() < 3)]
-    grid = padded(working_grid(scans.outline.grid, tuple(np.maximum(own_mm, pixel_mm))), MARGIN_MM)
-    head, brain = sample(next(iter(scans.images.values())), grid), resample(scans.outline, grid) > 0.499
+def without_scalp(scans: Scans, settings: PreparationSettings, device: str) -> Scans:
+    own_mm, (blur_mm, brightest) = scans.outline.grid.spacing_mm, settings.scalp_smoothing
+    pixel_mm = settings.scalp_pixel_mm[int(own_mm.max() < settings.scalp_pixel_mm[2])]
+    grid = working_grid(scans.outline.grid, tuple(np.maximum(own_mm, pixel_mm)))
+    grid = padded(grid, settings.scalp_margin_mm[0])
+    head = sample(next(iter(scans.images.values())), grid)
+    brain = np.ascontiguousarray(resample(scans.outline, grid) > 0.499)
     head /= np.median(head[brain]) or 1
-    anatomy = fit_template([head * brain], brain, grid, None, device)
-    positions_mm = anatomy.positions(grid)
-    depth_mm = tissues_at(torch.from_numpy(positions_mm)).depth_mm.numpy()
-    smooth = _blur(np.clip(head, 0, 3), 0.8, grid)
-    kept = _inside_the_skull(smooth, brain, depth_mm, grid)
-    twins = Volume(_blur(kept, 3, grid) > 0.9, np.diag([-1, 1, 1, 1]) @ anatomy.matrix @ grid.affine)
-    missed = ~kept & (head != 0) & (smooth < DARK) & (depth_mm > 2)
-    missed[missed] = look_up(twins, positions_mm[:, missed].T)
-    kept |= _cavities(missed, grid)
+    anatomy = fit_template([head * brain], Volume(brain, grid.affine), settings, device, False)
+    in_template = Grid(grid.shape, anatomy.matrix @ grid.affine)
+    depth_mm = depth_at(torch.from_numpy(in_template.positions_mm())).numpy()
+    smooth = _blur(np.clip(head, 0, brightest), blur_mm, grid)
+    dark = (smooth < settings.cavity_dark[0]) & (depth_mm > settings.cavity_dark[1])
+    cross = _cross(grid)
+    kept = brain & (dark | ~_scalp(smooth, brain, depth_mm, grid, settings))
+    kept = filled(ndimage.binary_opening(kept, cross, settings.scalp_opening), cross)
+    kept |= _cavities(dark & (head != 0) & ~kept, Volume(kept, in_template.affine), grid, settings)
     mask = scans.brain.holding(resample(Volume(kept, grid.affine), scans.brain.grid) > 0.499)
     return replace(scans, brain=mask, outline=trim(mask)) if mask.data.any() else scans
 
 
-def _inside_the_skull(head: Array, brain: Array, depth_mm: Array, grid: Grid) -> Array:
+def _scalp(head: Array, brain: Array, depth_mm: Array, grid: Grid, settings: PreparationSettings) -> Array:
     """Flood from sure brain and from beyond the mask, brightest voxels first: the floods meet in the bone.
 
     Thick slices are flooded one by one, because scalp lies straight above brain in them.
     """
-    cross = _cross(grid)
-    deep = (_blur(brain, 6, grid) > 0.95) & (depth_mm > 9)
-    cortex = (_blur(brain, 2.5, grid) > 0.9) & (depth_mm > 3) & (np.abs(head - 1) < 0.25)
+    cross, (fat, height_mm) = _cross(grid), settings.scalp_fat
+    deep, cortex = (
+        (_blur(brain, blur_mm, grid) > share) & (depth_mm > least_mm)
+        for blur_mm, share, least_mm in (settings.scalp_deep, settings.scalp_cortex)
+    )
+    cortex &= np.abs(head - 1) < settings.scalp_tissue
     inner = brain & (deep | ndimage.binary_erosion(cortex, np.ones(cross.shape)))
-    whole = ndimage.binary_fill_holes(brain, cross)
-    outer = ~ndimage.binary_dilation(whole, cross, max(round(3 / grid.spacing_mm.min()), 1))
-    outer |= (depth_mm < -4) & (head > FAT)
+    margin = max(round(settings.scalp_margin_mm[1] / grid.spacing_mm.min()), 1)
+    outer = ~ndimage.binary_dilation(filled(brain, cross), cross, margin)
+    outer |= (depth_mm < -height_mm) & (head > fat)
     band = ndimage.binary_dilation(~inner & ~outer, cross)
-    scalp = watershed(-head, (inner + 2 * outer) * band, cross, mask=band) == 2
-    kept = brain & (~scalp | ((depth_mm > 2) & (head < DARK)))
-    return ndimage.binary_fill_holes(ndimage.binary_opening(kept, cross, 2), cross)
+    return watershed(-head, (inner + 2 * outer) * band, cross, mask=band) == 2
 
 
-def _cavities(missed: Array, grid: Grid) -> Array:
-    """Of the dark voxels that both the template and the other hemisphere call brain, the large lumps."""
-    labels, _ = ndimage.label(_blur(missed, 3, grid) > 0.6)
-    large = np.bincount(labels.ravel()) * grid.voxel_ml > SMALLEST_CAVITY_ML
+def _cavities(dark: Array, brain: Volume, grid: Grid, settings: PreparationSettings) -> Array:
+    """The large lumps of `dark` that have brain in the other hemisphere. `brain` lies in the template."""
+    blur_mm, (twin_share, core_share, rim_share) = settings.cavity_blur_mm, settings.cavity_shares
+    twins = Volume(_blur(brain.data, blur_mm, grid) > twin_share, np.diag([-1, 1, 1, 1]) @ brain.affine)
+    missed = dark.copy()
+    missed[dark] = look_up(twins, apply_affine(brain.affine, np.argwhere(dark)))
+    labels, _ = ndimage.label(_blur(missed, blur_mm, grid) > core_share)
+    large = np.bincount(labels.ravel()) * grid.voxel_ml > settings.cavity_ml
     large[0] = False
-    return missed & (_blur(large[labels], 3, grid) > 0.03)
+    return missed & (_blur(large[labels], blur_mm, grid) > rim_share)
 
 
 def _cross(grid: Grid) -> Array:

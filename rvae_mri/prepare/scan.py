@@ -15,6 +15,7 @@ from rvae_mri.resample import resample, upright
 # A sample with less of its interpolation weight on measured voxels than this counts as not measured.
 LEAST_WEIGHT = 0.01
 _NEIGHBOURS = np.argwhere(np.ones((3, 3, 3))) - 1
+_CROSS = ndimage.generate_binary_structure(3, 1)
 
 
 def measured(data: Array) -> Array:
@@ -22,11 +23,11 @@ def measured(data: Array) -> Array:
 
 
 def volume_ml(scan: Volume) -> float:
-    return int(np.count_nonzero(scan.data)) * scan.grid.voxel_ml
+    return int(np.count_nonzero(scan.data != 0)) * scan.grid.voxel_ml
 
 
 def trim(volume: Volume) -> Volume:
-    """A volume that is not all 0, upright and without empty margins: one array for all 48 orientations."""
+    """A volume, upright and without empty margins: one array for all 48 orientations."""
     turned = upright(volume)
     part = crop(turned, bounding_box(turned.data != 0))
     return part.holding(np.asfortranarray(part.data))  # the order in which it is resampled
@@ -65,7 +66,7 @@ def sample_brain(brain: Volume, grid: Grid, window: Grid) -> Array:
         stranded = np.argwhere(inside(brain, window).data & (reach < LEAST_WEIGHT))
         nearest = np.floor(apply_affine(np.linalg.solve(grid.affine, brain.affine), stranded) + 0.5005)
         mask[*np.clip(nearest.astype(int), 0, np.array(grid.shape) - 1).T] = True
-    return np.ascontiguousarray(~_outside(mask))
+    return filled(np.ascontiguousarray(mask))
 
 
 def fill_gaps(image: Array, brain: Array) -> int:
@@ -75,7 +76,7 @@ def fill_gaps(image: Array, brain: Array) -> int:
     bright nor a dark lesion. Zeros deep in a pocket that the scan surrounds are real, and stay.
     """
     known = image != 0
-    gaps = np.argwhere(brain & ~known)
+    gaps = np.stack(np.unravel_index(np.flatnonzero(brain & ~known), brain.shape), 1)
     total, count = np.zeros(len(gaps)), np.zeros(len(gaps))
     for offset in _NEIGHBOURS:
         values = image[*np.clip(gaps + offset, 0, np.array(image.shape) - 1).T]
@@ -85,12 +86,17 @@ def fill_gaps(image: Array, brain: Array) -> int:
     if count.all():
         return 0
     far = gaps[count == 0]
-    beyond = far[_outside(known)[*far.T]]
+    beyond = far[~filled(known)[*far.T]]
     image[*beyond.T] = np.median(image[known & brain])
     return len(beyond)
 
 
-def _outside(mask: Array) -> Array:
-    """The voxels that can be reached from beyond the array without crossing the mask."""
-    labels, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    return labels[1:-1, 1:-1, 1:-1] == labels[0, 0, 0]
+def filled(mask: Array, cross: Array = _CROSS) -> Array:
+    """As `ndimage.binary_fill_holes` gives it, several times as fast."""
+    steps = np.pad(cross, [(int(width == 1),) * 2 for width in cross.shape])
+    labels, count = ndimage.label(~mask, steps)
+    enclosed = np.ones(count + 1, bool)
+    for axis in np.flatnonzero(np.array(cross.shape) > 1):
+        enclosed[labels.take([0, -1], axis)] = False
+    enclosed[0] = True
+    return enclosed[labels] if enclosed[1:].any() else mask

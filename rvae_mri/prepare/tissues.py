@@ -34,6 +34,10 @@ def tissues_at(positions_mm: Tensor) -> Tissues:
     return Tissues(*look_up(template_maps(positions_mm.device), positions_mm))
 
 
+def depth_at(positions_mm: Tensor) -> Tensor:
+    return look_up(template_maps(positions_mm.device)[3:4], positions_mm)[0]
+
+
 def template_maps(device: torch.device) -> Tensor:
     """(5, X, Y, Z), in the order of `Tissues`."""
     with _LOADING:

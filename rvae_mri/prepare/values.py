@@ -9,8 +9,8 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.study import Subject
 
 SAMPLES = 50_000
-# Shares of the level of tissue. A file's slope and intercept can leave up to ROUNDING in its background.
-ROUNDING, OFFSET, FAR_BELOW_ZERO = 0.01, 0.15, -0.5
+# Shares of the level of tissue.
+OFFSET, FAR_BELOW_ZERO = 0.15, -0.5
 MOST_FAR_BELOW = 0.002  # of the brain
 # An offset raises the darkest thousandth of the brain, and narrows the range from its 2nd to its 98th
 # percentile. Both are shares of the median. PD and SWI are too flat to tell.
@@ -19,7 +19,6 @@ LEAST_RANGE = {"flair": 0.9, "t1": 0.65, "t2": 0.9, "dwi": 0.9, "adc": 0.9}
 SAME_CORRELATION = 0.98
 
 _LEAST_BACKGROUND = 0.1  # of the image
-_FEWEST_WRAPPED = 5
 
 
 def thinned(data: Array) -> Array:
@@ -28,17 +27,18 @@ def thinned(data: Array) -> Array:
     return data[(slice(None, None, stride),) * data.ndim].ravel()
 
 
-def unwrapped(scan: Volume) -> Volume | None:
+def unwrapped(scan: Volume, fewest: int, end: float, middle: float, slack: float) -> Volume | None:
     """The scan before its brightest voxels overflowed a signed integer, or None if they did not.
 
-    Then its values reach as far below 0 as above, and the negative ones crowd at the far end.
+    Then its values reach as far below 0 as above, but for `slack`, and the negative ones crowd at the far
+    end: half are beyond `middle` of the way, and on each side at least `fewest` are beyond `end`.
     """
     if not (bottom := scan.data.min()) < 0:  # also for NaN, which integers cannot hold
         return None
     top, negative = scan.data.max(), scan.data[scan.data < 0]
-    at_the_ends = min(np.sum(negative < 0.9 * bottom), np.count_nonzero(scan.data > 0.9 * top))
-    crowded = at_the_ends >= _FEWEST_WRAPPED and np.median(negative) < bottom / 2
-    if not crowded or not 0.95 * top < -bottom < 1.05 * top or np.ptp(negative) == 0:
+    at_the_ends = min(np.sum(negative < end * bottom), np.count_nonzero(scan.data > end * top))
+    crowded = at_the_ends >= fewest and np.median(negative) < middle * bottom
+    if not crowded or not abs(top + bottom) < slack * top or np.ptp(negative) == 0:
         return None
     return scan.holding(np.where(scan.data < 0, scan.data + 2 * max(top, -bottom), scan.data))
 

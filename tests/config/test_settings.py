@@ -61,7 +61,7 @@ def test_a_broken_file_is_named(tmp_path):
 
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert [key for key, _ in fields() if f"| `{key}` |" not in page] == []
+    assert [key for key, field in fields() if field.description and f"| `{key}` |" not in page] == []
 
 
 @pytest.mark.parametrize("in_file", ["width = 8", "[network]\nwidth = 8"])

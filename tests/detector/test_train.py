@@ -16,7 +16,6 @@ from rvae_mri.detector.roster import Roster
 from rvae_mri.errors import SettingsError, StudyError
 from rvae_mri.inference.mask import DARK
 from rvae_mri.model_card import flattened
-from rvae_mri.prepare import template_fit
 from rvae_mri.recipes.default import DefaultMethod
 from rvae_mri.study import Source
 from tests.detector.pinned import FORMAT_1
@@ -204,9 +203,9 @@ def test_a_format_1_model_is_fine_tuned_as_the_network_that_it_is(study, cache, 
     assert np.corrcoef(heatmaps)[0, 1] > 0.9
 
 
-def test_a_scan_gives_the_same_map_in_all_48_orientations(quickly, study, tmp_path, monkeypatch):
-    detector = quickly(study[:1], contrasts="flair", planes="axial")
-    monkeypatch.setattr(template_fit, "STEPS", 1)  # one step is as quick to go wrong as ten
+def test_a_scan_gives_the_same_map_in_all_48_orientations(quickly, study, tmp_path):
+    # One step of the template fit is as quick to go wrong as ten.
+    detector = quickly(study[:1], contrasts="flair", planes="axial", fit_steps=(1, 1, 1))
     upright = nib.as_closest_canonical(nib.load(study[0].images["flair"].path))
     expected = nib.as_closest_canonical(detector.detect(study[0]).heatmap).get_fdata()
     assert not np.allclose(expected, expected[::-1], atol=expected.max() / 10)

@@ -101,6 +101,26 @@ def test_a_cavity_at_the_surface_is_brain(head, run, monkeypatch, extracted):
     assert region[cavity].mean() > 0.8
 
 
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        ({"affine_trust": (1, 1)}, lambda prepared: prepared.anatomy.matrix),
+        ({"warp_lesion": (8, 0.1)}, lambda prepared: prepared.anatomy.warp),
+        ({"bias_ridge": 1}, lambda prepared: prepared.images),
+        ({"scalp_opening": 6}, lambda prepared: prepared.region.data),
+    ],
+    ids=["affine", "warp", "bias", "scalp"],
+)
+def test_the_numbers_of_each_step_are_settings(head, run, monkeypatch, change, result):
+    scan, away_mm = head
+    monkeypatch.setattr(finding, "extract_brain", lambda _: away_mm == 0)
+
+    usual, changed = (run(scan, fit_steps=(2, 1, 1), **settings) for settings in ({}, change))
+
+    assert changed.key != usual.key
+    assert not np.array_equal(result(changed), result(usual))
+
+
 def test_a_cavity_painted_into_a_real_head_is_brain(real_data, make_subject):
     pytest.importorskip("deepbet")
     study = load_study(real_data / "healthy_t1")

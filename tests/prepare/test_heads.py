@@ -89,7 +89,7 @@ def test_bias_field_does_not_follow_a_large_lesion():
     field = np.exp(0.15 * x - 0.1 * y * z + 0.1 * z**2)
     image = np.random.default_rng(0).normal(1, 0.05, x.shape) * (1 + 0.6 * lesion) * field * inside
 
-    ratio = (bias_field(image) / field)[inside]
+    ratio = (bias_field(image, PreparationSettings()) / field)[inside]
 
     assert ratio.max() / ratio.min() < 1.03
 

@@ -71,6 +71,19 @@ def test_co_registered_scans_are_left_alone(scans, make_subject, settings_for, m
     assert prepare(subject, settings_for(subject, 2)).motions == {}
 
 
+@pytest.mark.parametrize(("shift_mm", "searches"), [(0, 1), (150, 2)])
+def test_registration_starts_again_only_from_elsewhere(brain, monkeypatch, shift_mm, searches):
+    starts = []
+    monkeypatch.setattr(alignment, "match_tissue", lambda _, __, start: starts.append(start) or start)
+    reference, scan = brain["flair"], moved(brain["t1"], random_motion(0, shift_mm, 0))
+    probe = alignment.Probe.of(reference, reference.holding(reference.data != 0))
+
+    motion = alignment._register(reference, [], scan, probe, raw=True, same_start_mm=2)
+
+    assert len(starts) == searches
+    assert errors_mm(motion @ random_motion(0, shift_mm, 0), reference).mean() < 2
+
+
 def test_contrast_that_matches_nothing_stays_and_is_flagged(brain, make_subject, settings_for):
     noise = np.random.default_rng(0).uniform(0.1, 2, brain["t1"].data.shape) * (brain["t1"].data > 0)
     subject = make_subject(flair=brain["flair"], t1=brain["t1"].holding(noise))

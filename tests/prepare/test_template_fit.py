@@ -1,14 +1,17 @@
 """The fit on brains made from the template, whose true positions in it are known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Grid, Volume
 from rvae_mri.parallel import parallel_map
-from rvae_mri.prepare import prepare, template_fit
+from rvae_mri.prepare import prepare
 from rvae_mri.prepare.template_fit import fit_template
 from rvae_mri.prepare.tissues import tissues_at
 
@@ -29,8 +32,8 @@ def scan_of(matrix, contrast="t1", grid=GRID):
     return Volume((signal * noise * (shares.sum(0) > 0.5)).astype(np.float32), grid.affine)
 
 
-def fit(scan):
-    return fit_template([scan.data], scan.data != 0, scan.grid, (3, 7), "cpu")
+def fit(scan, **settings):
+    return fit_template([scan.data], scan.holding(scan.data != 0), PreparationSettings(**settings), "cpu")
 
 
 def errors_mm(anatomy, matrix, where):
@@ -84,31 +87,29 @@ def test_a_cavity_beside_a_ventricle_leaves_the_affine_alone_and_is_mostly_expec
     assert np.mean(fluid[cavity.data] > 0.5) < 0.2
 
 
-def test_the_fit_is_the_same_side_by_side_and_on_more_threads(monkeypatch):
-    monkeypatch.setattr(template_fit, "STEPS", 2)
-    scan = scan_of(pose("z", 10))
-    alone, threads = fit(scan), torch.get_num_threads()
+def test_the_fit_is_the_same_side_by_side_and_on_more_threads():
+    scan, short = scan_of(pose("z", 10)), partial(fit, fit_steps=(2, 2, 2))
+    alone, threads = short(scan), torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        threaded = fit(scan)
+        threaded = short(scan)
     finally:
         torch.set_num_threads(threads)
 
-    for other in parallel_map(fit, [scan, scan], workers=2):
+    for other in parallel_map(short, [scan, scan], workers=2):
         np.testing.assert_array_equal(other.warp, alone.warp)
     np.testing.assert_allclose(
         threaded.positions(GRID), alone.positions(GRID), atol=0.1
     )  # summed in another order
 
 
-def test_the_fit_is_the_same_in_all_48_orientations(
-    make_subject, settings_for, orientations, reoriented, monkeypatch
-):
-    monkeypatch.setattr(template_fit, "STEPS", 1)
+def test_the_fit_is_the_same_in_all_48_orientations(make_subject, settings_for, orientations, reoriented):
     scan = scan_of(pose("z", 10), grid=Grid((22, 25, 21), from_matvec(8.0 * np.eye(3), [-84, -96, -80])))
     subjects = [make_subject(t1=reoriented(scan, orientation)) for orientation in orientations]
 
-    first, *others = (prepare(subject, settings_for(subject, 8)).anatomy for subject in subjects)
+    first, *others = (
+        prepare(subject, settings_for(subject, 8, fit_steps=(1, 1, 1))).anatomy for subject in subjects
+    )
 
     assert first.warp.any()
     for other in others:

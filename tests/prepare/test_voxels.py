@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from rvae_mri.errors import SubjectError
 from rvae_mri.geometry import Volume
 from rvae_mri.prepare import prepare
+from rvae_mri.prepare.scan import filled
 
 CENTRE = (9, 11, 6)  # on the working grid; voxel (11, 15, 8) of the phantom
 
@@ -113,3 +115,12 @@ def test_absurd_working_grid_is_refused(phantom, make_subject, settings_for):
     subject = make_subject(flair=phantom)
     with pytest.raises(SubjectError, match="past the limit"):
         prepare(subject, settings_for(subject, 0.01, ragged=False))
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[:, :, 1:2], np.s_[1:2]], ids=["3-D", "axial", "sagittal"])
+def test_holes_are_filled_as_by_scipy(part):
+    mask = np.random.default_rng(0).random((12, 13, 9)) < 0.65
+    cross = ndimage.generate_binary_structure(3, 1)[part]
+
+    assert filled(mask, cross).sum() > mask.sum()
+    np.testing.assert_array_equal(filled(mask, cross), ndimage.binary_fill_holes(mask, cross))

@@ -57,6 +57,24 @@ def test_shrinking_averages_fine_detail(tilt):
     np.testing.assert_allclose(result, 0.5, atol=0.02)
 
 
+@pytest.mark.parametrize("part", [np.s_[1:, :-1, 2:4], np.s_[::-1, 3:0:-1, 2::-1], np.s_[:1, 1:, :]])
+def test_a_cropped_or_flipped_grid_gets_a_copy_of_the_voxels(voxels, part):
+    image = nib.Nifti1Image(voxels, np.diag([1.0, 2, 3, 1]))
+    wanted = image.slicer[part]
+
+    result = resample(Volume(voxels, image.affine), Grid(wanted.shape, wanted.affine))
+
+    np.testing.assert_array_equal(result, voxels[part].astype(np.float32))
+    assert not np.shares_memory(result, voxels) and min(result.strides) > 0
+
+
+@pytest.mark.parametrize("step", [0.4, 1.7])
+def test_the_memory_order_changes_only_rounding(voxels, step):
+    source, target = centred(voxels.shape, np.eye(3)), centred((9, 4, 11), np.diag([step, step, 1]))
+    results = [resample(Volume(voxels, source.affine), target, order=order) for order in "CF"]
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-5)
+
+
 def test_shrinking_keeps_the_total(voxels):
     source, target = centred(voxels.shape, np.eye(3)), centred((4, 4, 4), np.diag([2, 2.5, 1.5]))
     total = resample(Volume(voxels, source.affine), target).sum() * target.voxel_ml
