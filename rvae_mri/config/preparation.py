@@ -56,6 +56,7 @@ class PreparationSettings(Section):
     affine_scan_blur_mm: Pair = (55**0.5, 7**0.5)  # of the scans, which their lattice has blurred by 3 mm
     affine_trust: Pair = (0.2, 1.0)  # in the tissues, against the outline
     affine_damping: Pair = (0.01, 50.0)  # of the mean curvature; the lever in mm that equates turn and shift
+    affine_settled_mm: NonNegative = 0.003  # a stage ends at a step this small
     warp_blur_mm: Triple = (4.0, 1.5, 2.2)  # of the template on each lattice; of the scans
     warp_coarser: Positive = 1.6  # how much smoother the coarse warp is
     warp_update_mm: Positive = 7.0  # smoothing of each step

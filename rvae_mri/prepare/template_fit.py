@@ -96,8 +96,10 @@ def _fit_affine(level: Level, matrix: Array, settings: PreparationSettings) -> A
             normal = curvature.view(3, 3, 4, 4).transpose(1, 2).reshape(12, 12).double().cpu().numpy()
             force = (_summed(pulls, residual.flatten(1)) @ arms.T).flatten().cpu().numpy()
             normal += (damping * normal.diagonal().mean() + 1e-6) * np.eye(12)
-            change = np.linalg.solve(normal, force).reshape(3, 4) / [lever_mm, lever_mm, lever_mm, 1]
-            matrix = _moved(matrix, change, centre_mm, bounds)
+            change = np.linalg.solve(normal, force).reshape(3, 4)
+            matrix = _moved(matrix, change / [lever_mm, lever_mm, lever_mm, 1], centre_mm, bounds)
+            if np.abs(change).max() < settings.affine_settled_mm:
+                break
     return matrix
 
 

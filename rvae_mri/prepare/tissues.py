@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import avg_pool3d, grid_sample
+from torch.nn.functional import grid_sample
 
+from rvae_mri.prepare.scan import filled
 from rvae_mri.prepare.template import load_template
 
 CELL_MM = 2.0
@@ -45,22 +46,30 @@ def template_maps(device: torch.device) -> Tensor:
 
 
 def look_up(maps: Tensor, positions_mm: Tensor) -> Tensor:
-    """Interpolate maps that lie on the lattice of `template_maps`."""
-    first_mm = load_template("t1").affine[:3, 3]
-    halves_mm = CELL_MM * (np.array(maps.shape[1:]) - 1) / 2
-    at = [(positions_mm[i] - first_mm[i] - halves_mm[i]) / halves_mm[i] for i in (2, 1, 0)]
-    found = grid_sample(
-        maps[None], torch.stack(at, -1).view(1, 1, 1, -1, 3), padding_mode="border", align_corners=True
+    """Interpolate maps that lie on the lattice of `template_maps`.
+
+    Only the 2-D `grid_sample` is vectorised on a CPU, so the sagittal slices are laid end to end as one
+    image, and the two beside each position are blended.
+    """
+    first_mm, (slices, rows, columns) = load_template("t1").affine[:3, 3], maps.shape[1:]
+    x, y, z = ((positions_mm[i] - first_mm[i]).div_(CELL_MM) for i in range(3))
+    left = x.clamp_(0, slices - 1).floor().clamp_(max=slices - 2)
+    row = y.clamp_(0, rows - 1).add_(left, alpha=rows)
+    at = torch.stack([z.mul_(2 / (columns - 1)), row.mul_(2 / ((slices - 1) * rows - 1))], -1).sub_(1)
+    before, after = (
+        grid_sample(side.flatten(1, 2)[None], at.view(1, 1, -1, 2), padding_mode="border", align_corners=True)
+        for side in (maps[:, :-1], maps[:, 1:])
     )
-    return found.view(len(maps), *positions_mm.shape[1:])
+    return before.lerp_(after, x.sub_(left).flatten()).view(len(maps), *positions_mm.shape[1:])
 
 
 @cache
 def _template_maps(device: torch.device) -> Tensor:
     t1 = load_template("t1")
-    fine = np.stack([t1.data > 0, load_template("grey").data, load_template("white").data], dtype=np.float32)
-    outline, grey, white = avg_pool3d(torch.from_numpy(fine), 3, 2, 1).numpy()
-    brain = ndimage.binary_fill_holes(outline > 0.5)
+    outline, grey, white = map(
+        _halved, (t1.data > 0, load_template("grey").data, load_template("white").data)
+    )
+    brain = filled(outline > 0.5)
     outline[ndimage.binary_erosion(brain)] = 1
     inside, outside = (ndimage.distance_transform_edt(side, CELL_MM) for side in (brain, ~brain))
     depth_mm = np.where(brain, inside - CELL_MM / 2, CELL_MM / 2 - outside)
@@ -69,6 +78,14 @@ def _template_maps(device: torch.device) -> Tensor:
     maps = [grey * outline, white * outline, fluid * outline, depth_mm]
     maps.append(ndimage.distance_transform_edt(~ventricles, CELL_MM))
     return torch.from_numpy(np.stack(maps, dtype=np.float32)).to(device)
+
+
+def _halved(fine: np.ndarray) -> np.ndarray:
+    """Every other voxel, as the mean of the 27 around it."""
+    data = np.pad(fine.astype(np.float32, copy=False), 1)
+    for _ in range(3):
+        data = np.moveaxis(data[..., :-2:2] + data[..., 1:-1:2] + data[..., 2::2], -1, 0)
+    return np.ascontiguousarray(data / 27)
 
 
 def _lateral_ventricles(deep_fluid: np.ndarray, first_mm: np.ndarray) -> np.ndarray:

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 import torch
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Grid, Volume
 from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import prepare
+from rvae_mri.prepare.template import load_template
 from rvae_mri.prepare.template_fit import fit_template
-from rvae_mri.prepare.tissues import tissues_at
+from rvae_mri.prepare.tissues import CELL_MM, template_maps, tissues_at
 
 SIGNALS = {"t1": (0.7, 1.0, 0.2), "t2": (1.3, 1.0, 2.8), "flair": (1.2, 1.0, 0.25)}
 GRID = Grid((48, 54, 46), from_matvec(4.0 * np.eye(3), [-94, -106, -90]))
@@ -58,6 +60,18 @@ def test_a_head_rolled_or_turned_by_25_degrees_is_found_on_any_contrast(
     assert np.linalg.norm(errors, axis=1).mean() < 1.5
     assert np.abs(errors[near_midline, 0]).max() < 2
     assert prepared.flags == ()
+
+
+@pytest.mark.parametrize("count", [0, 500])
+def test_tissues_are_interpolated_linearly_and_go_on_beyond_the_template(count):
+    positions_mm = np.random.default_rng(0).uniform(-140, 140, (3, count)).astype(np.float32)
+    voxels = (positions_mm - load_template("t1").affine[:3, 3:]) / CELL_MM
+
+    found = tissues_at(torch.from_numpy(positions_mm))
+
+    for values, whole in zip(found, template_maps(torch.device("cpu")).numpy(), strict=True):
+        expected = ndimage.map_coordinates(whole, voxels, order=1, mode="nearest")
+        np.testing.assert_allclose(values, expected, atol=2e-3, rtol=1e-3)
 
 
 def fit_with_cavity(contrast, centre_mm, radius_mm):
