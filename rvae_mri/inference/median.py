@@ -1,16 +1,18 @@
-"""An exact 3-D median filter that is many times faster than SciPy's.
+"""An exact 3-D median filter that is many times faster than SciPy's, and the faster the narrower the type."""
 
-NumPy sorts short rows of 32-bit integers with SIMD instructions on every common processor, and releases the
-GIL while it does. The rest is laying each window out as one such row with as little copying as possible.
-"""
+from functools import cache
 
 import numpy as np
 
-from rvae_mri.geometry import Array, bounding_box
+from rvae_mri.geometry import Array, Box, bounding_box
+from rvae_mri.inference.selection import TILE, Network, Wire, median_network
+
+PASS_BYTES = 2**25
+"""Of all registers: few enough for the last cache, and enough for threads seldom to wait for the GIL."""
 
 
 def median_filter(array: Array, size: tuple[int, int, int], where: Array | None = None) -> Array:
-    """`scipy.ndimage.median_filter` in float32, for odd sizes and finite values.
+    """`scipy.ndimage.median_filter`, for odd sizes and finite values.
 
     Given a boolean `where`, only those voxels are computed and the others are 0.
     """
@@ -19,40 +21,52 @@ def median_filter(array: Array, size: tuple[int, int, int], where: Array | None 
     where = np.ones_like(array, bool) if where is None else where
     if abs(array.strides[0]) < abs(array.strides[2]):
         return median_filter(array.T, size[::-1], where.T).T
-    result = np.zeros(array.shape, np.float32)
+    result = np.zeros(array.shape, array.dtype)
     if where.any():
-        box = bounding_box(where, margin=max(size) // 2)
-        padded = np.pad(array[box].astype(np.float32), [(w // 2, w // 2) for w in size], mode="symmetric")
-        keys = _flip_negatives(padded.view(np.int32))
-        for index, (plane, wanted) in enumerate(zip(result[box], where[box], strict=True)):
-            if wanted.any():
-                plane[wanted] = _medians(keys[index : index + size[0]], size, wanted).view(np.float32)
+        box = bounding_box(where)
+        np.copyto(result[box], _medians(_surrounded(array, box, size), size, where[box]), where=where[box])
     return result
 
 
-def _medians(slab: Array, size: tuple[int, int, int], wanted: Array) -> Array:
-    """Medians for the middle plane of a padded slab.
-
-    Each step moves one axis of the window innermost, after which a window is a contiguous run of memory.
-    """
-    depth, height, width = size
-    rows, columns = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
-    slab = slab[:, rows[0] : rows[-1] + height, columns[0] : columns[-1] + width]
-    pencils = np.ascontiguousarray(np.stack(list(slab), -1).reshape(slab.shape[1], -1))
-    sheets = _runs(pencils, width * depth, depth).T.copy().view(np.int32)
-    windows = _runs(sheets, height * width * depth, width * depth).T
-    picked = windows[wanted[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]]
-    values = picked.view(np.int32).reshape(len(picked), -1)
-    values.sort()
-    return _flip_negatives(values[:, values.shape[1] // 2])
+def _surrounded(array: Array, box: Box, size: tuple[int, int, int]) -> Array:
+    """The box with the rest of its windows, mirrored at the array's ends, in whole tiles."""
+    outer, margins = [], []
+    for axis, (side, width, length) in enumerate(zip(box, size, array.shape, strict=True)):
+        start, stop = side.start - width // 2, side.stop + width // 2
+        stop += (stop - start) % 2 if axis else 0
+        outer.append(slice(max(start, 0), stop))
+        margins.append((max(-start, 0), max(stop - length, 0)))
+    return np.pad(array[*outer], margins, mode="symmetric")
 
 
-def _runs(lines: Array, length: int, step: int) -> Array:
-    """Overlapping runs along each line, each as one opaque item so that it is copied in one go."""
-    shape = (len(lines), (lines.shape[1] - length) // step + 1)
-    return np.ndarray(shape, f"V{4 * length}", lines, strides=(lines.strides[0], 4 * step))
+def _medians(padded: Array, size: tuple[int, int, int], wanted: Array) -> Array:
+    """Right at the wanted voxels, and anything elsewhere."""
+    (depth, height, width), (planes, rows, columns) = size, wanted.shape
+    corners = [np.ascontiguousarray(padded[:, y::2, x::2]) for y, x in TILE]
+    needed, (plane, row) = np.zeros((planes, corners[0].shape[1]), bool), np.nonzero(wanted.any(2))
+    needed[plane[:, None], row[:, None] // 2 + np.arange(height // 2 + 1)] = True
+    network, result = median_network(*size), np.empty_like(padded[:planes])
+    passes = 1 + np.count_nonzero(needed) * corners[0][0, 0].nbytes * network.registers // PASS_BYTES
+    for slab in np.array_split(np.arange(planes), min(passes, planes)):
+        plane, row = np.nonzero(needed[slab])
+        inputs = [corner[slab[plane] + step, row] for corner in corners for step in range(depth)]
+        for (y, x), medians in zip(TILE, _run(network, inputs, height // 2, width // 2), strict=True):
+            result[slab[plane], 2 * row + y, x::2] = medians
+    return result[:, :rows, :columns]
 
 
-def _flip_negatives(bits: Array) -> Array:
-    """Turn the bits of floats into integers of the same order, and back."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+def _run(network: Network, inputs: list[Array], *reach: int) -> list[Array]:
+    """Rows of tiles are laid end to end, so that a shift is an offset and a gate is one flat operation."""
+    rows, across = inputs[0].shape
+    length = rows * across
+    registers = np.empty((network.registers, length + reach[0] * across + reach[1]), inputs[0].dtype)
+    for register, values in zip(registers, inputs, strict=False):
+        register[:length] = values.ravel()
+
+    @cache
+    def held(wire: Wire) -> Array:
+        return registers[wire.register, wire.shift[0] * across + wire.shift[1] :][:length]
+
+    for choose, first, second, result in network.gates:
+        choose(held(first), held(second), out=held(result))
+    return [held(wire).reshape(rows, across) for wire in network.medians]

@@ -9,8 +9,9 @@ import base64
 import io
 import json
 from collections.abc import Mapping
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from contourpy import contour_generator
@@ -23,6 +24,10 @@ from rvae_mri.report.stack import Frame, surroundings, without_face
 
 SCAN_QUALITY = 85
 MAP_QUALITY = 65
+PLANES_AT_ONCE = 8
+_STEPS = np.array(
+    [f"{x} {y}" for x in range(-2, 3) for y in range(-2, 3)], object
+)  # all that a contour takes
 
 Layer = dict[str, Any]
 
@@ -94,9 +99,11 @@ def _pictures(voxels: Array, box: Box, window: tuple[float, float], visible: Arr
     gain = 255 / (high - low if high > low else 1)
     slices = []
     for plane, shown in zip(voxels, visible, strict=True):
-        grey = (np.ascontiguousarray(plane, np.float32) - low) * gain
-        grey[~np.isfinite(grey)] = 0
-        slices.append(_jpeg((grey.clip(0, 255) * shown).astype(np.uint8), quality))
+        grey = np.subtract(plane, low, dtype=np.float32, order="C")
+        grey *= gain
+        if not (finite := np.isfinite(grey)).all():
+            grey[~finite] = 0
+        slices.append(_jpeg((grey.clip(0, 255, out=grey) * shown).astype(np.uint8), quality))
     return _layer(box, slices)
 
 
@@ -113,14 +120,28 @@ def _outline(mask: Array, within: Box = (slice(0, None),) * 3) -> Layer:
     """
     box = bounding_box(mask)
     planes = np.pad(mask[box], ((0, 0), (1, 1), (1, 1)))  # so that every contour is closed
-    rows, columns = 2.0 * np.indices(planes.shape[1:]) - 1
-    contours = (contour_generator(columns, rows, plane, line_type="Separate").lines(0.5) for plane in planes)
-    paths = ["".join(map(_path, lines)) for lines in contours]
+    paths = [
+        _paths(planes[start : start + PLANES_AT_ONCE]) for start in range(0, len(planes), PLANES_AT_ONCE)
+    ]
     placed = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(within, box, strict=True))
-    return _layer(placed, paths) | {"voxels": [int(np.count_nonzero(plane)) for plane in planes]}
+    return _layer(placed, list(chain(*paths))) | {
+        "voxels": [int(np.count_nonzero(plane)) for plane in planes]
+    }
 
 
-def _path(contour: Any) -> str:
-    points = np.rint(contour).astype(int)
-    steps = json.dumps((points[1:] - points[:-1]).ravel().tolist(), separators=(" ", ""))
-    return f"M{points[0, 0]} {points[0, 1]}l{steps[1:-1]}z"
+def _paths(planes: Array) -> list[str]:
+    """The planes are traced as one tall picture, since each call costs as much as tracing a plane."""
+    count, height, width = planes.shape
+    tracer = contour_generator(z=planes.reshape(-1, width), line_type="ChunkCombinedOffset")
+    (points,), (offsets,) = cast(Any, tracer.lines(0.5))
+    paths = [""] * count
+    if points is not None:
+        halves = np.rint(2 * points).astype(int)
+        steps = np.diff(halves, axis=0) + 2
+        words = _STEPS[5 * steps[:, 0].clip(0, 4) + steps[:, 1].clip(0, 4)].tolist()
+        for (start, stop), (x, y) in zip(
+            pairwise(offsets.tolist()), halves[offsets[:-1]].tolist(), strict=True
+        ):
+            plane, y = divmod(y, 2 * height)
+            paths[plane] += f"M{x - 1} {y - 1}l{' '.join(words[start : stop - 1])}z"
+    return paths

@@ -1,5 +1,6 @@
 """What a plain threshold achieves: the scan over its brain median, median-filtered, with no learning."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -10,7 +11,11 @@ from rvae_mri.geometry import Array, Volume, bounding_box
 from rvae_mri.inference.median import median_filter
 from rvae_mri.resample import resample
 
-CUBES = (3, 5)
+OUTLIERS = 13
+"""So few voxels cannot be the median of the larger cube, even mirrored at a side of the scan."""
+LEVELS, EVEN_LEVELS = 256, 32
+"""That the larger cube's medians are rounded to, and how many of those are evenly spread."""
+SAMPLE = 100_000
 
 
 def baseline_contrasts(available: Collection[str]) -> list[str]:
@@ -30,13 +35,50 @@ def baseline_maps(scan: Volume, contrast: str, region: Volume) -> dict[int, Arra
     level = _brain_median(scan.data if on_grid else resample(scan, region.grid), region.data)
     if level <= 0:
         raise SubjectError(f"The {contrast} scan has no positive median among the analysed voxels.")
-    scale = np.float32((1 if CONTRASTS[contrast].bright > 0 else -1) / level)
+    wanted = region.data if on_grid else scan.data != 0
+    box = bounding_box(wanted, margin=2)
+    sign = 1 if CONTRASTS[contrast].bright > 0 else -1
+    small = median_filter(scan.data[box], (3, 3, 3), wanted[box])
+    large = _rounded_median(scan.data[box], 5, wanted[box], small.T[wanted[box].T], sign)
     maps = {}
-    for cube in CUBES:
-        filtered = median_filter(scan.data, (cube,) * 3, region.data if on_grid else scan.data != 0)
-        maps[cube] = filtered if on_grid else resample(scan.holding(filtered), region.grid)
-        maps[cube] *= scale
+    for cube, medians in ((3, small), (5, large)):
+        scores = np.zeros_like(scan.data, np.float32)
+        np.multiply(medians, np.float32(sign / level), out=scores[box])
+        maps[cube] = scores if on_grid else resample(scan.holding(scores), region.grid)
     return maps
+
+
+def _rounded_median(values: Array, cube: int, wanted: Array, smoothed: Array, sign: int) -> Array:
+    """To the nearest of `LEVELS` values. Rounding first gives the same, in a byte a voxel and far less time.
+
+    `smoothed` are values like the medians', and `sign` says at which end of them lesions lie.
+    """
+    step = sign * _step(values)
+    steps = (values.T / step).clip(1 - 2**15, 2**15 - 1)
+    steps = np.rint(steps, out=steps).astype(np.int16).view(np.uint16)  # which index a table
+    levels = _levels(steps, smoothed[:: 1 + len(smoothed) // SAMPLE] / step)
+    edges = np.concatenate([[-(2**15)], (levels[:-1] + levels[1:]) // 2 + 1, [2**15]])
+    nearest = np.roll(np.repeat(np.arange(len(levels), dtype=np.uint8), np.diff(edges)), 2**15)
+    medians = median_filter(nearest.take(steps), (cube,) * 3, wanted.T)
+    return ((levels.astype(np.float32) * step).take(medians) * wanted.T).T
+
+
+def _step(values: Array) -> np.float32:
+    """The least with which 16 bits hold every median. It is a power of two, so whole numbers stay exact."""
+    sizes = np.abs(values).ravel("K")
+    sizes.partition(rank := max(len(sizes) - OUTLIERS - 1, 0))
+    return np.float32(2.0 ** (math.frexp(sizes[rank])[1] - 15))
+
+
+def _levels(steps: Array, smoothed: Array) -> Array:
+    """Every value, if they are few. Else most follow `smoothed`, crowding at the top, where lesions are."""
+    present = np.flatnonzero(np.bincount(steps.ravel("K"))).astype(np.int16).astype(int)
+    if len(present) <= LEVELS:
+        return np.sort(present)
+    ranks = (1 - np.linspace(0, 1, LEVELS - EVEN_LEVELS - 1) ** 3) * (len(smoothed) - 1)
+    usual = np.sort(smoothed)[ranks.astype(int)].clip(present.min(), present.max())
+    even = np.linspace(present.min(), present.max(), EVEN_LEVELS)
+    return np.unique(np.concatenate([usual, even, [0]]).round().astype(int))
 
 
 def _brain_median(scan: Array, region: Array) -> float:
@@ -44,4 +86,7 @@ def _brain_median(scan: Array, region: Array) -> float:
     signal = scan != 0
     stripped = np.count_nonzero(signal[bounding_box(region)]) <= 1.02 * np.count_nonzero(region)
     values = scan.T[(signal if stripped else region).T]
-    return float(np.median(values)) if values.size else 0.0
+    if not values.size:
+        return 0.0
+    values.partition(half := values.size // 2)  # `np.median` asks for several ranks, which rules out SIMD
+    return float(values[: half + values.size % 2].max() + values[half]) / 2

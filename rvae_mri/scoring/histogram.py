@@ -38,7 +38,7 @@ class Histogram:
         """Every bin of the parts, with no loss."""
         values = np.concatenate([part.values for part in parts])
         counts = np.concatenate([np.diff(part.ranks) for part in parts])
-        order = np.argsort(values)[::-1]
+        order = np.argsort(-values, kind="stable")  # which merges the runs that are in order
         return cls(values[order], np.append(0, np.cumsum(counts[order])))
 
     @property

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from rvae_mri.geometry import Array, Grid, bounding_box
@@ -26,7 +25,7 @@ class Overlap:
 def compare_masks(found: Array, truth: Array, grid: Grid) -> Overlap:
     """Compare boolean masks. A true lesion is detected, and a found one is real, if one voxel overlaps."""
     box = bounding_box(found | truth)
-    found, truth = found[box], truth[box]
+    found, truth = (np.ascontiguousarray(mask[box].T) for mask in (found, truth))  # NIfTI's order in memory
     both = found & truth
     (found_labels, found_count), (true_labels, true_count) = label_lesions(found), label_lesions(truth)
     detected = len(np.unique(true_labels[both]))
@@ -37,7 +36,7 @@ def compare_masks(found: Array, truth: Array, grid: Grid) -> Overlap:
         volume_difference_ml=abs(found_ml - true_ml),
         lesion_count_difference=abs(found_count - true_count),
         lesion_f1=detected / (detected + mistakes / 2) if detected + mistakes else 1.0,
-        hd95_mm=_hd95(found, truth, grid.affine[:3, :3]),
+        hd95_mm=_hd95(found, truth, grid.affine[:3, 2::-1]),
         true_volume_ml=true_ml,
         true_lesion_count=true_count,
     )
@@ -55,15 +54,27 @@ def _hd95(found: Array, truth: Array, axes_mm: Array) -> float:
     """
     if not (found.any() and truth.any()):
         return np.nan if found.any() or truth.any() else 0.0
-    first, second = (_surface(mask) @ axes_mm.T for mask in (found, truth))
-    return max(_far_distance(first, second), _far_distance(second, first))
+    first, second = _surface(found), _surface(truth)
+    return max(_far_distance(first, second, axes_mm), _far_distance(second, first, axes_mm))
 
 
-def _far_distance(points: Array, targets: Array) -> float:
-    distances, _ = KDTree(targets, leafsize=32, balanced_tree=False).query(points)
-    return float(np.percentile(distances, 95))
+def _far_distance(surface: Array, target: Array, axes_mm: Array) -> float:
+    """Voxels of both surfaces are at no distance, and need no search."""
+
+    def points_mm(voxels: Array) -> Array:
+        return np.transpose(np.unravel_index(np.flatnonzero(voxels), voxels.shape)) @ axes_mm.T
+
+    tree = KDTree(points_mm(target), leafsize=32, balanced_tree=False, compact_nodes=False)
+    distances, _ = tree.query(points_mm(surface & ~target))
+    return float(np.percentile(np.append(distances, np.zeros(np.count_nonzero(surface & target))), 95))
 
 
 def _surface(mask: Array) -> Array:
-    """Indices of the voxels that have a face to the outside."""
-    return np.argwhere(mask & ~ndimage.binary_erosion(mask, mask=mask))
+    """The voxels that have a face to the outside. SciPy's erosion takes ten times as long."""
+    surface, middle = mask.copy(), (slice(1, -1),) * 3
+    inner = np.ones_like(mask[middle])
+    for axis in range(3):
+        for side in (slice(None, -2), slice(2, None)):
+            inner &= mask[*middle[:axis], side, *middle[axis + 1 :]]
+    surface[middle] &= ~inner
+    return surface

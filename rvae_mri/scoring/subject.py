@@ -90,11 +90,12 @@ def score_subject(
     if ignored is not None:
         found, analysed, truth = (voxels & ~ignored for voxels in (found, analysed, truth))
     # NIfTI arrays are in Fortran order, and are read faster that way.
-    lesion, healthy = (analysed & truth).T, (analysed & ~truth).T
-    missed = int(np.count_nonzero(truth) - np.count_nonzero(lesion))
+    lesion, healthy = (np.flatnonzero((analysed & voxels).T) for voxels in (truth, ~truth))
+    missed = int(np.count_nonzero(truth)) - len(lesion)
 
     def histograms(scores: Array) -> ScoreHistograms:
-        return ScoreHistograms.of(scores.T[lesion], scores.T[healthy], missed)
+        flat = scores.ravel("F")
+        return ScoreHistograms.of(flat.take(lesion), flat.take(healthy), missed)
 
     overlap = compare_masks(found, truth, mask.grid)
     measures = Measures(
@@ -106,7 +107,7 @@ def score_subject(
         true_volume_ml=overlap.true_volume_ml,
         true_lesion_count=overlap.true_lesion_count,
         whole_mask_dice=overlap.dice,
-        analysed_dice=dice(found & analysed, lesion.T),
+        analysed_dice=dice(found & analysed, truth & analysed),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
     return SubjectScores(measures, histograms(heatmap), {k: histograms(v) for k, v in baselines.items()})

@@ -13,6 +13,7 @@ from rvae_mri.study.source import Source
 from rvae_mri.study.subjects import Subject
 
 _BLOCK = 1 << 16
+_GZIP_TIME_ENDS = 8  # the bytes up to here say when a file was packed
 _UNREADABLE: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error)  # reported when the image is read
 
 
@@ -58,6 +59,8 @@ def _same_bytes(one: Path, other: Path) -> bool:
     trailers = gzip_trailer(one), gzip_trailer(other)
     if not one.stat().st_size or (all(trailers) and trailers[0] != trailers[1]):
         return False
+    if all(trailers) and one.read_bytes()[_GZIP_TIME_ENDS:] == other.read_bytes()[_GZIP_TIME_ENDS:]:
+        return True
     with unpacked(one) as first, unpacked(other) as second:
         while (block := first.read(_BLOCK)) == second.read(_BLOCK):
             if not block:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from rvae_mri.inference import median
 from rvae_mri.inference.median import median_filter
 
 
@@ -20,6 +21,16 @@ def test_chosen_voxels_still_see_their_neighbours(seed):
     where[:4] = False
     expected = ndimage.median_filter(array, (5, 3, 5)) * where
     np.testing.assert_array_equal(median_filter(array, (5, 3, 5), where), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("shape", [(1, 2, 1), (11, 8, 9)])
+def test_keeps_the_type_whatever_the_size_of_a_pass(monkeypatch, dtype, shape):
+    monkeypatch.setattr(median, "PASS_BYTES", 20_000)
+    array = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    np.testing.assert_array_equal(
+        median_filter(array, (5, 5, 5)), ndimage.median_filter(array, 5), strict=True
+    )
 
 
 def test_no_chosen_voxel_gives_zeros():
