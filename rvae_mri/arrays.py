@@ -195,7 +195,15 @@ def _train(model: ArrayModel, data: Tensor, validation: ArrayLike | None, progre
     if validation is None:
         return loop.fit(model.network, task, training, device=device, progress=progress)
     keeper = KeepBest(task, model._rows(validation).to(device))
-    history = loop.fit(model.network, keeper, training, device=device, rounds=VALIDATIONS, progress=progress)
+    history = loop.fit(
+        model.network,
+        task,
+        training,
+        device=device,
+        rounds=VALIDATIONS,
+        before_round=lambda _: keeper.validate(),
+        progress=progress,
+    )
     keeper.restore()
     return history
 

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 from rvae_mri.errors import SettingsError, SubjectError, reason
@@ -24,28 +24,42 @@ def default_workers() -> int:
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int | None = None,
+    torch_items: int = 0,
 ) -> Iterator[Result]:
     """Like `map`, on threads, and at most `workers` items ahead of the caller.
 
+    `torch_items` of the items use torch, and those at work share its threads.
     An exception is raised at its item's turn. When the caller stops, work that has not begun is dropped.
     """
     workers = workers or default_workers()
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers:
+    sharing = _torch_threads.shared(min(workers, torch_items)) if torch_items else nullcontext(lambda: None)
+    with sharing as take_share:
+
+        def work(item: Item) -> Result:
+            take_share()
+            return function(item)
+
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def each_subject(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int | None = None,
+    torch_items: int = 0,
 ) -> Iterator[tuple[Item, Result | SubjectError]]:
     """The one way for a subject to fail alone: yield each item in order, with its result or its error."""
 
@@ -58,7 +72,7 @@ def each_subject(
             # A new error, because a traceback would keep the subject's scans in memory.
             return item, SubjectError(reason(error))
 
-    return parallel_map(attempt, items, workers)
+    return parallel_map(attempt, items, workers, torch_items)
 
 
 class _TorchThreads:
@@ -88,4 +102,4 @@ class _TorchThreads:
                 torch.set_num_threads(self._threads)
 
 
-sharing_cores = _TorchThreads().shared
+_torch_threads = _TorchThreads()

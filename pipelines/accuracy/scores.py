@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from pipelines.accuracy.methods import with_and_without_head
 from rvae_mri import Detector, Subject
 from rvae_mri.geometry import Array, Volume
 from rvae_mri.inference.median import median_filter
-from rvae_mri.parallel import default_workers, parallel_map, sharing_cores
+from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import prepare
 from rvae_mri.scoring.baseline import baseline_contrasts
 from rvae_mri.scoring.metrics import VoxelScores
@@ -33,14 +34,8 @@ def score_cohort(
     """The cohort's figures, and each subject's. Those without a true mask count only if none has one."""
     shared = set.intersection(*({*s.images} & {*detector.settings.preparation.contrasts} for s in subjects))
     contrasts = baseline_contrasts(shared) if with_baseline else []
-    workers = min(default_workers(), len(subjects))
-    with sharing_cores(workers) as take_share:
-
-        def score(subject: Subject) -> Scored:
-            take_share()
-            return _score(detector, subject, cache, contrasts)
-
-        everyone = list(parallel_map(score, subjects, workers))
+    score = partial(_score, detector, cache=cache, baselines=contrasts)
+    everyone = list(parallel_map(score, subjects, torch_items=len(subjects)))
     rows = [one.figures for one in everyone if one.voxels] or [one.figures for one in everyone]
     columns = {name: [row[name] for row in rows if name in row] for one in rows for name in one}
     figures = {name: float(np.mean(values)) for name, values in columns.items()}

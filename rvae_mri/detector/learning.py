@@ -52,9 +52,6 @@ class CohortTask:
             pool.add(rows)
         return cls(method, pool, objective)
 
-    def begin_round(self, index: int) -> None:
-        """The pool never changes."""
-
     def draw(self, generator: Generator) -> Any:
         return self.method.batch(
             self.pool.draw(self.method.settings.training.batch_size, generator), generator
@@ -64,9 +61,10 @@ class CohortTask:
         return self.method.loss(batch, self.objective, generator)
 
     def fit(self, checkpoint: Checkpoint | None = None, progress: Progress = silent) -> loop.History:
-        method = self.method
-        options = {"device": method.device, "rounds": ROUNDS, "checkpoint": checkpoint, "progress": progress}
-        return loop.fit(method.network, self, method.settings.training, **options)  # type: ignore[arg-type]
+        network, training, device = self.method.network, self.method.settings.training, self.method.device
+        return loop.fit(
+            network, self, training, device=device, rounds=ROUNDS, checkpoint=checkpoint, progress=progress
+        )
 
     @torch.no_grad()
     def probe(self) -> Probe:

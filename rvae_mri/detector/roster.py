@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.errors import StudyError, SubjectError
-from rvae_mri.parallel import default_workers, each_subject, parallel_map, sharing_cores
+from rvae_mri.parallel import default_workers, each_subject, parallel_map
 from rvae_mri.prepare import Prepared, prepare
 from rvae_mri.prepare.quality import Profile, contrast_profile
 from rvae_mri.progress import Progress, counted, silent
@@ -37,27 +38,23 @@ class Roster:
         progress: Progress = silent,
     ):
         self._settings, self._cache, self._device = settings, cache, device
-        self._workers = min(workers or default_workers(), max(len(subjects), 1))
+        self._workers = workers or default_workers()
         self.subjects: list[Subject] = []
         self.keys: list[str] = []
         self.profiles: list[Profile] = []
         self.failed: dict[str, str] = {}
         self._kept: dict[int, Prepared] = {}
-        with sharing_cores(self._workers) as take_share:
-
-            def attempt(subject: Subject) -> Prepared:
-                take_share()
-                return prepare(subject, settings, cache, device)
-
-            if cache and (ranks := distributed.world_size()) > 1:  # each fills its share of the cache
-                deque(each_subject(attempt, subjects[distributed.rank() :: ranks], self._workers), 0)
-                distributed.barrier()
-            results = each_subject(attempt, subjects, self._workers)
-            for subject, result in counted(results, "Preparing", len(subjects), progress):
-                if isinstance(result, SubjectError):
-                    self.failed[subject.id] = str(result)
-                else:
-                    self._enrol(result)
+        attempt = partial(prepare, settings=settings, cache=cache, device=device)
+        if cache and (ranks := distributed.world_size()) > 1:  # each fills its share of the cache
+            share = subjects[distributed.rank() :: ranks]
+            deque(each_subject(attempt, share, workers, torch_items=len(share)), 0)
+            distributed.barrier()
+        results = each_subject(attempt, subjects, workers, torch_items=len(subjects))
+        for subject, result in counted(results, "Preparing", len(subjects), progress):
+            if isinstance(result, SubjectError):
+                self.failed[subject.id] = str(result)
+            else:
+                self._enrol(result)
         if not self.subjects:
             causes = "".join(f"\n{name}: {cause}" for name, cause in self.failed.items())
             raise StudyError(f"No subject can be used for training.{causes}")
@@ -68,14 +65,12 @@ class Roster:
 
     def map(self, function: Callable[[Prepared], Result], members: Sequence[int]) -> Iterator[Result]:
         """In order, and in parallel."""
-        workers = min(self._workers, len(members) if self._device == "cpu" else MOST_ON_A_GPU)
-        with sharing_cores(workers) as take_share:
 
-            def apply(member: int) -> Result:
-                take_share()
-                return function(self._kept.get(member) or self._prepare_again(member))
+        def apply(member: int) -> Result:
+            return function(self._kept.get(member) or self._prepare_again(member))
 
-            yield from parallel_map(apply, members, workers)
+        workers = self._workers if self._device == "cpu" else min(self._workers, MOST_ON_A_GPU)
+        return parallel_map(apply, members, workers, torch_items=len(members))
 
     def _prepare_again(self, member: int) -> Prepared:
         subject = self.subjects[member]

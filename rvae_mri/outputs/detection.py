@@ -1,7 +1,6 @@
 """Bringing a folder's results up to date with a study and a model. A bad subject fails alone."""
 
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from rvae_mri.outputs.records import RunRecord, SubjectRecord
 from rvae_mri.outputs.remembered import remember_atlas
 from rvae_mri.outputs.replacing import remove, settle
 from rvae_mri.outputs.updating import Job, Need, Task, carry_out, current_key, record_failure, task_for
-from rvae_mri.parallel import default_workers, each_subject, parallel_map, sharing_cores
+from rvae_mri.parallel import each_subject, parallel_map
 from rvae_mri.prepare import prepare
 from rvae_mri.progress import Progress, counted, log, stage
 from rvae_mri.study import Study, Subject
@@ -44,18 +43,13 @@ def update_results(
         log.info("Up to date already: %d of %d subjects.", needs[Need.NOTHING], len(tasks))
     if needs[Need.THRESHOLDING]:
         log.info("Masks to make again from their heatmaps: %d.", needs[Need.THRESHOLDING])
-    at_once = min(workers or default_workers(), needs[Need.DETECTION])
-    with sharing_cores(at_once) if detector else nullcontext(lambda: None) as take_share:
-
-        def attempt(task: Task) -> SubjectRecord:
-            take_share()
-            return carry_out(job, task, detector)
-
-        results = counted(each_subject(attempt, tasks, workers), "Detecting", len(tasks), progress)
-        return [
-            record_failure(job, task.subject, str(result)) if isinstance(result, SubjectError) else result
-            for task, result in results
-        ]
+    results = each_subject(
+        lambda task: carry_out(job, task, detector), tasks, workers, torch_items=needs[Need.DETECTION]
+    )
+    return [
+        record_failure(job, task.subject, str(result)) if isinstance(result, SubjectError) else result
+        for task, result in counted(results, "Detecting", len(tasks), progress)
+    ]
 
 
 def made_otherwise(job: Job, chosen: list[Subject]) -> list[Subject]:

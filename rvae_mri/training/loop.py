@@ -1,5 +1,6 @@
 """The one training loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,7 @@ def fit(
     *,
     device: torch.device,
     rounds: int = 1,
+    before_round: Callable[[int], None] = lambda index: None,
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> History:
@@ -47,7 +49,8 @@ def fit(
 
     The steps are split into rounds. Each round starts from the weights, the optimiser and its own seed
     alone, so a run resumed from the checkpoint between two rounds ends as an undisturbed one does. Every
-    step is taken, even if the checkpoint comes from a run with other rounds.
+    step is taken, even if the checkpoint comes from a run with other rounds. `before_round` is called
+    with the network in eval mode.
     """
     steps = _steps(settings)
     rounds = min(rounds, steps)
@@ -62,7 +65,7 @@ def fit(
         if stop <= len(done):
             continue
         network.eval()
-        task.begin_round(index)
+        before_round(index)
         network.train()
         seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
         step.generator.manual_seed(int(seed))

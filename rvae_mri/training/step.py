@@ -21,9 +21,6 @@ EAGER_CALLS = 3
 class Task(Protocol[B]):
     """What to learn. `draw` and `loss` are replayed from a CUDA graph: fixed shapes, and no host sync."""
 
-    def begin_round(self, index: int) -> None:
-        """Refresh, in place, the tensors that `draw` reads. May depend on the weights but on no history."""
-
     def draw(self, generator: Generator) -> B: ...
 
     def loss(self, batch: B, generator: Generator) -> Tensor: ...

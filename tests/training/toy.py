@@ -43,7 +43,9 @@ class Toy:
 
 def trained(checkpoint=None, settings=SETTINGS, **options):
     toy = Toy(**options)
-    return toy, fit(toy.network, toy, settings, device=CPU, rounds=4, checkpoint=checkpoint)
+    return toy, fit(
+        toy.network, toy, settings, device=CPU, rounds=4, before_round=toy.begin_round, checkpoint=checkpoint
+    )
 
 
 def gradient(batch):

@@ -12,7 +12,7 @@ import rvae_mri
 from rvae_mri.detector import Detector
 from rvae_mri.outputs import updating
 from rvae_mri.outputs.folder import ResultFolder
-from rvae_mri.parallel import sharing_cores
+from rvae_mri.parallel import parallel_map
 from tests.workflows.support import TINY_OPTIONS, cli, contents, maps, plain_copy, read_map, statuses, table
 
 
@@ -188,10 +188,8 @@ def test_the_subjects_at_work_share_torchs_threads(study, out, model, threads_se
 
 
 def test_overlapping_calls_give_torchs_threads_back(threads_seen):
-    first, second = sharing_cores(2), sharing_cores(2)
-    first.__enter__()()
-    second.__enter__()()
-    assert torch.get_num_threads() == 1
-    first.__exit__(None, None, None)
-    second.__exit__(None, None, None)
+    first, second = (parallel_map(lambda _: torch.get_num_threads(), [0], 2, torch_items=2) for _ in "12")
+    assert (next(first), next(second)) == (2, 1)
+    first.close()
+    second.close()
     assert torch.get_num_threads() == 4
