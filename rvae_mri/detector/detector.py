@@ -19,7 +19,7 @@ from rvae_mri.detector.weights import read_weights, write_model
 from rvae_mri.geometry import Grid, Volume
 from rvae_mri.inference.doubt import doubt
 from rvae_mri.inference.lesions import Lesion, measure_load
-from rvae_mri.inference.mask import BRIGHT, lesion_kinds, lesion_mask
+from rvae_mri.inference.mask import lesion_kinds, lesion_mask
 from rvae_mri.inference.places import Places, sides_known
 from rvae_mri.inference.zones import find_zones
 from rvae_mri.model_card import UNDERTRAINED, ModelCard, TrainingRecord
@@ -142,9 +142,8 @@ class Detector:
         with stage("filtering"):
             scores, region = prepared.to_input(heat), prepared.region.data.astype(np.uint8)
             mask = lesion_mask(scores, prepared.region, threshold)
-            polarity = scores.holding(
-                (BRIGHT + (prepared.to_input(darker).data > 0)).astype(np.uint8) * region
-            )
+            dark = (prepared.to_input(darker).data > 0) if darker.any() else False
+            polarity = scores.holding(region + dark)  # `BRIGHT` in the region, or one more, `DARK`
             volumes = {
                 "heatmap": scores,
                 "mask": mask,

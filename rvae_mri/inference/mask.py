@@ -15,4 +15,7 @@ def lesion_mask(heatmap: Volume, region: Volume, threshold: float) -> Volume:
 
 def lesion_kinds(mask: Volume, polarity: Volume) -> Volume:
     """uint8: the mask, with each voxel's kind. `polarity` has the kind that any voxel's lesion would be."""
-    return mask.holding((mask.data > 0) * np.maximum(polarity.data, BRIGHT).astype(np.uint8))
+    inside = mask.data > 0
+    return mask.holding(
+        inside * np.uint8(BRIGHT) + (inside & (polarity.data == DARK)) * np.uint8(DARK - BRIGHT)
+    )

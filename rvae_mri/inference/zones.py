@@ -2,14 +2,16 @@
 
 import threading
 from functools import cache
+from importlib.metadata import distribution
 
 import numpy as np
 import torch
 from nibabel.affines import apply_affine
+from nibabel.gifti import GiftiImage
 from scipy import ndimage
 from torch import Tensor
 
-from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.geometry import Array, Grid, Volume, bounding_box
 from rvae_mri.inference.places import ZONES
 from rvae_mri.prepare.template import load_template
 from rvae_mri.prepare.tissues import CELL_MM, Tissues, look_up, template_maps
@@ -30,16 +32,23 @@ def find_zones(grid: Grid, positions_mm: Tensor, ventricles: Tensor) -> Volume:
     with _LOADING:
         maps = _landmarks()
     cortex_mm, below_tentorium = look_up(maps, positions_mm.cpu()).numpy()
-    beyond = ~ventricles.cpu().numpy()
-    ventricle_mm = np.inf if beyond.all() else ndimage.distance_transform_edt(beyond, grid.spacing_mm)
+    near = _near(ventricles.cpu().numpy(), grid.spacing_mm)
     code = {name: number for number, name in ZONES.items()}
     rules = [
         (below_tentorium > 0.5, code["infratentorial"]),
-        ((ventricle_mm <= PERIVENTRICULAR_MM) & (cortex_mm > CELL_MM / 2), code["periventricular"]),
+        (near & (cortex_mm > CELL_MM / 2), code["periventricular"]),
         (cortex_mm <= JUXTACORTICAL_MM, code["juxtacortical"]),
     ]
     zones = np.select([where for where, _ in rules], [zone for _, zone in rules], code["deep"])
     return Volume(zones.astype(np.uint8), grid.affine)
+
+
+def _near(ventricles: Array, spacing_mm: Array) -> Array:
+    near = np.zeros_like(ventricles)
+    if ventricles.any():
+        box = bounding_box(ventricles, int(PERIVENTRICULAR_MM / spacing_mm.min()) + 1)
+        near[box] = ndimage.distance_transform_edt(~ventricles[box], spacing_mm) <= PERIVENTRICULAR_MM
+    return near
 
 
 @cache
@@ -58,18 +67,19 @@ def _landmarks() -> Tensor:
 
 def _fsaverage(grid: Grid) -> tuple[Array, Array]:
     """The voxels on the pial surface, which closes each hemisphere, and those where it is cortex."""
-    from nilearn.datasets import load_fsaverage, load_fsaverage_data
-
-    surfaces, thickness = (
-        load_fsaverage("fsaverage5"),
-        load_fsaverage_data("fsaverage5", data_type="thickness"),
-    )
     closed, ribbon = np.zeros((2, *grid.shape), bool)
-    for side, mesh in surfaces["pial"].parts.items():
-        voxels = np.rint(apply_affine(np.linalg.inv(grid.affine), mesh.coordinates)).astype(int)
+    for side in ("left", "right"):
+        points_mm, thickness_mm = (_surface_file(f"{kind}_{side}") for kind in ("pial", "thick"))
+        voxels = np.rint(apply_affine(np.linalg.inv(grid.affine), points_mm)).astype(int)
         closed[*voxels.T] = True
-        ribbon[*voxels[thickness.data.parts[side] > 1].T] = True
+        ribbon[*voxels[thickness_mm > 1].T] = True
     return closed | closed[::-1], ribbon | ribbon[::-1]
+
+
+def _surface_file(name: str) -> Array:
+    """Its first array. Read as a file, because importing nilearn takes seconds."""
+    path = distribution("nilearn").locate_file(f"nilearn/datasets/data/fsaverage5/{name}.gii.gz")
+    return GiftiImage.from_filename(str(path)).darrays[0].data
 
 
 def _below(cerebrum: Array, brain: Array, grid: Grid) -> Array:
