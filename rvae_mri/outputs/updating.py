@@ -164,7 +164,7 @@ def _detect(
         reference=reference,
         reference_digest=digests[reference],
         scan_digests=tuple(digests.values()),
-        voxels_digest=values_digest(scan),
+        voxels_digest=values_digest(subject.images[reference], scan),
         flags=detection.flags,
         notes=tuple(portable(note, job.study.root) for note in detection.notes),
         measures=prepared.measures,

@@ -6,12 +6,10 @@ import re
 import shutil
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from isal import igzip
 
@@ -19,6 +17,7 @@ from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SubjectError
 from rvae_mri.study import names
 from rvae_mri.study.source import Source
+from rvae_mri.study.spool import Spool
 
 _NAME = re.compile(r"[^.]+|.*\.(?:dcm|dicom|ima|\d+)", re.IGNORECASE)
 _SCRATCH_PREFIX = "rvae-mri-dicom-"
@@ -35,32 +34,7 @@ class _Output:
     fault: str
 
 
-class _Spool:
-    """Converted series, in a temporary file that has no name and so ends with the process, even if killed."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._file: IO[bytes] | None = None
-        self._spans: dict[object, tuple[int, int]] = {}
-
-    def get(self, key: object) -> bytes | None:
-        with self._lock:
-            if not self._file or key not in self._spans:
-                return None
-            start, length = self._spans[key]
-            self._file.seek(start)
-            return self._file.read(length)
-
-    def put(self, key: object, content: bytes) -> None:
-        """Keep it, unless the spool would then take over a fifth of the disk's room."""
-        with self._lock:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            start = self._file.seek(0, 2)
-            if 4 * (start + len(content)) < shutil.disk_usage(tempfile.gettempdir()).free:
-                self._spans[key] = start, self._file.write(content)
-
-
-_spool = _Spool()
+_spool = Spool()
 
 
 def is_dicom(file: Path) -> bool:

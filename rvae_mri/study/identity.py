@@ -13,7 +13,10 @@ from rvae_mri.geometry import Volume
 from rvae_mri.model_card import TrainingRecord, TrainingSet
 from rvae_mri.parallel import parallel_map
 from rvae_mri.study.images import read_volume
+from rvae_mri.study.source import Source
 from rvae_mri.study.subjects import Subject
+
+_values_digests: dict[str, str] = {}  # by the digest of the files
 
 
 def files_digest(subject: Subject, contrasts: Sequence[str], prefix: Sequence[object] = ()) -> str:
@@ -27,12 +30,15 @@ def voxels_digest(subject: Subject, contrasts: Sequence[str]) -> str:
     reference = next((name for name in contrasts if name in subject.images), None)
     if reference is None:
         raise SubjectError(f"No {' or '.join(contrasts)} scan was found.")
-    return values_digest(read_volume(subject.images[reference]))
+    return values_digest(subject.images[reference])
 
 
-def values_digest(scan: Volume) -> str:
-    values = scan.data.ravel("K")
-    return hashlib.sha256(np.sort(values[values != 0]).astype("<f4").tobytes()).hexdigest()
+def values_digest(source: Source, scan: Volume | None = None) -> str:
+    """`scan` saves reading the source. So does having been asked before."""
+    if (key := source.digest()) not in _values_digests:
+        values = (scan or read_volume(source)).data.ravel("K")
+        _values_digests[key] = hashlib.sha256(np.sort(values[values != 0]).astype("<f4").data).hexdigest()
+    return _values_digests[key]
 
 
 def training_set(subjects: Sequence[Subject], contrasts: Sequence[str], workers: int | None) -> TrainingSet:

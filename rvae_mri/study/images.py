@@ -26,10 +26,14 @@ def read_grid(source: Source) -> Grid:
 
 def read_volume(source: Source) -> Volume:
     """The image as float32, on its own grid and in its own axis order. NaN and Inf are kept."""
+    key = source.digest() if source.spool else ""
+    kept = source.spool.recall(key) if source.spool else None
     with opened(source) as stored:
         grid = _checked_grid(source, stored)
         index = np.unravel_index(source.channel or 0, stored.shape[3:], order="F") if stored.shape[3:] else ()
-        data = stored.read(tuple(int(position) for position in index))
+        data = stored.read(tuple(int(position) for position in index)) if kept is None else kept
+    if source.spool and kept is None:  # Outside the block, for a full disk is no fault of the scan's.
+        source.spool.keep(key, data)
     with np.errstate(over="ignore", invalid="ignore"):
         return Volume(data.astype(np.float32, copy=False), grid.affine, stored.header)
 
@@ -53,9 +57,12 @@ def to_image(volume: Volume) -> Nifti1Image:
 
 def write_volume(path: Path, volume: Volume) -> None:
     """Write a .nii or .nii.gz file, whole or not at all. The same volume always gives the same bytes."""
-    content = to_image(volume).to_bytes()
-    with atomic(path) as partial:
-        partial.write_bytes(igzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)
+    with (
+        atomic(path) as partial,
+        partial.open("wb") as file,
+        igzip.IGzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else file as stream,
+    ):
+        to_image(volume).to_stream(stream)
 
 
 def _checked_grid(source: Source, stored: Stored) -> Grid:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rvae_mri.errors import SubjectError
 from rvae_mri.files import digest, file_digest
+from rvae_mri.study.spool import ScanSpool
 
 IMAGE_SUFFIX = re.compile(r"\.(?:(?:nii|hdr|img)(?:\.gz)?|mha|nrrd|mgz)$", re.IGNORECASE)
 _PAIR_SUFFIX = re.compile(r"\.(?:hdr|img)(\.gz)?$", re.IGNORECASE)
@@ -23,7 +24,8 @@ class Source:
 
     `channel` picks a volume of a 4-D image, counting from 0. `series` picks a series number in a DICOM folder
     that holds several. `ignore` lists the labels of a lesion mask that are left out of scoring.
-    `content` is an uncompressed NIfTI file in memory, for which `path` is only a name.
+    `content` is an uncompressed NIfTI file in memory, for which `path` is only a name. With a `spool`,
+    the voxels are decoded only once.
     """
 
     path: Path
@@ -31,6 +33,7 @@ class Source:
     series: int | None = None
     ignore: tuple[int, ...] = ()
     content: bytes = field(default=b"", repr=False)
+    spool: ScanSpool | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:

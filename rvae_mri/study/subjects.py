@@ -2,14 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import overload
 
 from rvae_mri.errors import StudyError
 from rvae_mri.files import digest
 from rvae_mri.study.source import Source
+from rvae_mri.study.spool import ScanSpool
 
 _LONGEST_ID_BYTES = 160  # leaves room for suffixes within a file name's 255
 
@@ -62,6 +63,17 @@ class Study(Sequence[Subject]):
             require_subjects([key], list(by_id))
             return by_id[key]
         return self.subjects[key]
+
+    def decoded_once(self, folder: Path, others: Collection[str] = ()) -> "Study":
+        """Each reference scan, and the contrasts in `others`, wait on `folder`'s disk once they are read."""
+        spool = ScanSpool(folder)
+
+        def keeping(subject: Subject) -> Subject:
+            names = [name for place, name in enumerate(subject.images) if place == 0 or name in others]
+            kept = {name: replace(subject.images[name], spool=spool) for name in names}
+            return replace(subject, images=subject.images | kept)
+
+        return replace(self, subjects=tuple(map(keeping, self)))
 
 
 @dataclass(frozen=True)

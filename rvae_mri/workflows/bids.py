@@ -41,12 +41,12 @@ def participant_level(
     split. Of several jobs on one `out`, the first trains and the others wait for its model.
     """
     recipe = model if isinstance(model, Recipe) else Recipe(start_from=model)
-    study = _load(bids, recipe.contrasts())
+    folder = ResultFolder(out / derivatives.RESULTS)
+    study = _load(bids, recipe.contrasts()).decoded_once(folder.root, outputs.contrasts)
     chosen = _labelled(study, labels)
     asked = recipe.requested(machine.device) if model is recipe else ModelCard.read(str(model)).settings
     require_threshold(asked, outputs.number)
     require_reachable(study)
-    folder = ResultFolder(out / derivatives.RESULTS)
     derivatives.claim_derivatives(out, study)
     found = open_results(folder, bids, study, chosen, outputs, overwrite=overwrite)
     if isinstance(model, Recipe):

@@ -43,6 +43,7 @@ def detect_cohort(
     card, folder = ModelCard.read(model), ResultFolder(Path(out))
     card.threshold_for(outputs.number)
     cohort = load_study(study, contrasts=card.settings.preparation.contrasts)
+    cohort = cohort.decoded_once(folder.root, outputs.contrasts)
     chosen = select(cohort, subjects, shard)
     found = open_results(folder, Path(study), cohort, chosen, outputs, overwrite=overwrite)
     if not overwrite:

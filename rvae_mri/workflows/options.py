@@ -87,6 +87,11 @@ class Outputs:
         return sorted(names - {"native"} or names)
 
     @property
+    def contrasts(self) -> set[str]:
+        """Those whose grids get maps, besides the reference."""
+        return {"t1"}.intersection(self.spaces)
+
+    @property
     def number(self) -> float | None:
         return None if self.threshold in (None, "auto") else float(self.threshold or 0)
 

@@ -13,6 +13,7 @@ from rvae_mri.outputs.folder import ResultFolder
 from rvae_mri.outputs.model_folder import require_same_cohort
 from rvae_mri.outputs.ownership import Survey, finished, some, survey
 from rvae_mri.progress import Progress, log, silent
+from rvae_mri.scoring.baseline import baseline_contrasts
 from rvae_mri.study import Study, load_study
 from rvae_mri.workflows.detect import detect_into, make_job, open_results
 from rvae_mri.workflows.evaluate import conclude
@@ -35,6 +36,8 @@ def run(
     """Do it all, or whatever an earlier call left undone or has since gone stale."""
     folder, path = ResultFolder(Path(out)), Path(study)
     cohort = load_study(study, contrasts=recipe.contrasts(), masks=masks)
+    scored = baseline_contrasts(cohort.contrasts) if any(subject.lesion_mask for subject in cohort) else []
+    cohort = cohort.decoded_once(folder.root, outputs.contrasts.union(scored))
     chosen, asked = select(cohort, subjects), recipe.requested(machine.device)
     require_threshold(asked, outputs.number)
     if not is_writer():

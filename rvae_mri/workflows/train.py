@@ -30,7 +30,7 @@ def train_model(
     Model folders get passed on, so the prepared scans stay in one only while a training may yet resume.
     """
     model = Path(model)
-    cohort = select(load_study(study, contrasts=recipe.contrasts()), subjects)
+    cohort = select(load_study(study, contrasts=recipe.contrasts()), subjects).decoded_once(model)
     asked, cache = recipe.requested(machine.device), machine.cache_for(model)
     if not is_writer():
         train_into(cohort, model, recipe, asked, machine, cache, progress)

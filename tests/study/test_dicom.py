@@ -19,10 +19,10 @@ VOXELS = np.random.default_rng(0).integers(1, 900, (12, 10, 6)).astype(np.uint16
 GRID = Grid(VOXELS.shape, np.array([[-1.5, 0, 0, 10], [0, -2, 0, 20], [0, 0, 4, -30], [0, 0, 0, 1]]))
 
 
-def write_series(folder, description, number, suffix=".dcm"):
+def write_series(folder, description, number, suffix=".dcm", voxels=VOXELS, spacing_mm=(1.5, 2, 4)):
     """`VOXELS + number` on `GRID`, one axial slice a file."""
     folder.mkdir(parents=True, exist_ok=True)
-    for index in range(VOXELS.shape[2]):
+    for index in range(voxels.shape[2]):
         image = pydicom.Dataset()
         image.file_meta = pydicom.dataset.FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
@@ -32,9 +32,9 @@ def write_series(folder, description, number, suffix=".dcm"):
         image.SeriesDescription, image.SeriesNumber, image.InstanceNumber = description, number, index + 1
         image.ImageType = ["ORIGINAL", "PRIMARY", "M"]
         image.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
-        image.ImagePositionPatient = [-10, -20, -30 + 4 * index]
-        image.PixelSpacing, image.SliceThickness = [2, 1.5], 4
-        image.set_pixel_data(np.ascontiguousarray(VOXELS[..., index].T + number), "MONOCHROME2", 16)
+        image.ImagePositionPatient = [-10, -20, -30 + spacing_mm[2] * index]
+        image.PixelSpacing, image.SliceThickness = [spacing_mm[1], spacing_mm[0]], spacing_mm[2]
+        image.set_pixel_data(np.ascontiguousarray(voxels[..., index].T + number), "MONOCHROME2", 16)
         image.save_as(folder / f"IM{number}_{index}{suffix}", enforce_file_format=True)
 
 
@@ -45,7 +45,7 @@ def conversions(monkeypatch):
     monkeypatch.setattr(
         subprocess, "run", lambda words, **options: calls.append(words) or run(words, **options)
     )
-    monkeypatch.setattr(dicom, "_spool", dicom._Spool())
+    monkeypatch.setattr(dicom, "_spool", dicom.Spool())
     return calls
 
 
