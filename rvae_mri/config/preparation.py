@@ -43,6 +43,10 @@ class PreparationSettings(Section):
     # The template fit.
     fit_cell_mm: Pair = (7.0, 3.5)  # the coarse lattice, and the fine one
     fit_margin_mm: Positive = 10.0  # around the brain
+    fit_fewest: int = Field(1000, ge=4)  # fine cells of brain, below which the template is only placed
+    fit_facets: Count = 12  # of the brain's hull, the largest, are tried as faces where the scan ended
+    # A face's outermost layer over the largest parallel one is under 0.25 in whole brains, over 0.7 in cut.
+    fit_face: tuple[Positive, Fraction] = (6.0, 0.4)  # the layers' thickness in mm, and the least such share
     fit_steps: tuple[Count, Count, Count] = (10, 10, 10)  # each stage of the affine; coarse warp; fine warp
     fit_brightest: Positive = 3.5  # scans are clipped here
     fit_inside: tuple[Fraction, Fraction] = (0.9, 0.7)  # brain's and template's share of a cell of tissue

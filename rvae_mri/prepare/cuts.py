@@ -3,15 +3,11 @@
 import numpy as np
 from nibabel.affines import apply_affine
 
+from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Grid, Volume
 
-# The outermost layer over the largest parallel one: under 0.25 in whole brains, over 0.7 in cut ones.
-FLAT_SHARE = 0.4
-_LAYER_MM = 6
-_FACETS_TRIED = 12
 
-
-def cut_planes(brain: Volume) -> list[Array]:
+def cut_planes(brain: Volume, settings: PreparationSettings) -> list[Array]:
     """The plane of each flat face of a mask, as its outward normal and its offset, in world millimetres."""
     from scipy.spatial import ConvexHull
 
@@ -19,9 +15,8 @@ def cut_planes(brain: Volume) -> list[Array]:
     hull = ConvexHull(points_mm, qhull_options="QJ")
     first, second, third = points_mm[hull.simplices].transpose(1, 0, 2)
     areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
-    return [
-        plane for plane in hull.equations[np.argsort(-areas)[:_FACETS_TRIED]] if _is_face(plane, points_mm)
-    ]
+    largest = hull.equations[np.argsort(-areas)[: settings.fit_facets]]
+    return [plane for plane in largest if _is_face(plane, points_mm, *settings.fit_face)]
 
 
 def within(planes: list[Array], grid: Grid) -> Array:
@@ -33,9 +28,9 @@ def within(planes: list[Array], grid: Grid) -> Array:
     return inside
 
 
-def _is_face(plane: Array, points_mm: Array) -> bool:
-    layers = np.bincount((_depth_mm(plane, points_mm) / _LAYER_MM + 1e-3).astype(int))
-    return bool(layers[0] > FLAT_SHARE * layers.max())
+def _is_face(plane: Array, points_mm: Array, layer_mm: float, share: float) -> bool:
+    layers = np.bincount((_depth_mm(plane, points_mm) / layer_mm + 1e-3).astype(int))
+    return bool(layers[0] > share * layers.max())
 
 
 def _depth_mm(plane: Array, points_mm: Array) -> Array:

@@ -85,7 +85,8 @@ def judge_fit(
         return Quality((), {"template_misfit": 1.0})
     scans = np.stack([resample(brain.holding(image), grid, order="C") for image in images])
     scans = scans.clip(0, settings.fit_brightest)
-    coarse = _Coarse(scans, share, within(cut_planes(Volume(share > 0.5, grid.affine)), grid), grid)
+    planes = cut_planes(Volume(share > 0.5, grid.affine), settings)
+    coarse = _Coarse(scans, share, within(planes, grid), grid)
     misfit = coarse.misfit(anatomy)
     flags = [] if masked is None else _mask_flags(coarse, anatomy, masked)
     if misfit > SUSPECT_MISFIT and _misfit_turned(coarse, settings, device) < BETTER_TURNED * misfit:

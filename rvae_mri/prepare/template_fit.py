@@ -26,7 +26,6 @@ from rvae_mri.resample import resample
 
 TEMPLATE_ML = 1886
 TEMPLATE_CENTRE_MM = (0, -21, 9)
-FEWEST_CELLS = 1000
 
 
 def fit_template(
@@ -38,9 +37,9 @@ def fit_template(
     fine = _shrunk([*clipped, brain.data], brain.grid, fine_mm, settings.fit_margin_mm)
     outline = Volume(fine[-1].data > 0.5, fine[-1].affine)
     warp = np.zeros((3, *outline.data.shape), np.float32)
-    if not (head_sized(brain) and outline.data.sum() > FEWEST_CELLS):  # nothing to fit to
+    if not (head_sized(brain) and outline.data.sum() > settings.fit_fewest):  # nothing to fit to
         return Anatomy(_first_guess(brain, settings.affine_scale), warp, outline.affine)
-    planes = cut_planes(outline)
+    planes = cut_planes(outline, settings)
     coarse = _level(_shrunk([volume.data for volume in fine], outline.grid, coarse_mm, 0), planes, device)
     matrix = _fit_affine(coarse, _first_guess(outline, settings.affine_scale if planes else None), settings)
     if warped:
