@@ -34,7 +34,7 @@ def bias_field(image: Array, settings: PreparationSettings) -> Array:
     )
     i, j, k = terms = np.nonzero(np.indices((DEGREE + 1,) * 3).sum(axis=0) <= DEGREE)
     design = np.ascontiguousarray(x[i] * y[j] * z[k])
-    coefficients = np.zeros((DEGREE + 1,) * 3, np.float32)
+    coefficients: Array = np.zeros((DEGREE + 1,) * 3, np.float32)
     coefficients[terms] = _robust_fit(design, np.log(image.flat[voxels]), iterations, settings.bias_cut)
     coefficients[0, 0, 0] -= (coefficients[terms] @ design).mean()
     field = reduce(lambda partial, axis: np.tensordot(partial, axis, (0, 0)), powers, coefficients)

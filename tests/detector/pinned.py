@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from nibabel import Nifti1Image
 
 import rvae_mri
 from rvae_mri.simulate.synthetic import write_cohort
@@ -23,6 +24,12 @@ GIVEN = ("flair_t1_t2", "flair", "t1", "t2")
 def heatmap(detector, subject, given):
     images = {name: subject.images[name] for name in given.split("_")}
     return detector.detect(rvae_mri.Subject(subject.id, images)).volumes["heatmap"].data
+
+
+def format_1_scans():
+    """Stored, because a processor with AVX-512 makes the synthetic FLAIR a grey level off in one voxel."""
+    with np.load(Path(__file__).with_name("format_1_scans.npz")) as scans:
+        return {name: Nifti1Image(scans[name], scans["affine"]) for name in ("flair", "t1", "t2")}
 
 
 def pinned_study(folder):
