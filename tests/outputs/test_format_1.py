@@ -51,7 +51,9 @@ def test_it_opens_whole_and_nothing_is_deleted_or_made_again(study, out, network
     assert (contents(out / "model"), network_runs) == (model, [])
 
 
-def test_its_model_gives_the_same_maps(study, out, tmp_path):
+def test_its_model_gives_the_same_maps(study, out, tmp_path, monkeypatch):
+    for probe in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):  # The archive's maps are float32's.
+        monkeypatch.setattr(f"torch.cpu.{probe}", lambda: False)
     rvae_mri.Detector.load(out / "model", "cpu").save(tmp_path / "format-2")
     for model in (out / "model", tmp_path / "format-2"):
         fresh = tmp_path / f"by-{model.name}"
