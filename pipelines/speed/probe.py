@@ -72,11 +72,10 @@ def main(result: str, entry: str, *words: str) -> None:
         if entry == "call":
             call(*words)
         else:
-            from rvae_mri.cli import app
-            from rvae_mri.memory import reusing_memory
+            from rvae_mri import cli
 
-            with reusing_memory():  # as the program does
-                app(list(words))
+            sys.argv[1:] = words
+            cli.main()
     finally:
         Path(result).write_text(
             json.dumps({"stages": stages.seconds, "began": stages.began, "peak_mb": peak_mb()})

@@ -10,6 +10,7 @@ from typing import TypeVar
 import nibabel as nib
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from pipelines.speed.bench import Bench, Row
 from pipelines.speed.commands import model_for, results_for, timed
@@ -104,7 +105,8 @@ def _read(path: Path) -> Array:
 
 @reusing_memory()
 def _clocked(function: Callable[[], Result]) -> tuple[float, Result]:
-    """Both sides get the command line's allocator."""
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
+    """Both sides get the command line's allocator, and its one thread for NumPy's products."""
+    with threadpool_limits(1, "blas"):
+        start = time.perf_counter()
+        result = function()
+        return time.perf_counter() - start, result

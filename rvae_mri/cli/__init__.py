@@ -22,5 +22,7 @@ def bids_main() -> None:
 def _start(arguments: list[str]) -> None:
     # Threads that spin while they wait crawl on a shared machine. OpenMP reads this when it is loaded.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # NumPy's always spin, on the cores of the other workers, and its products here are too small to share.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with reusing_memory():  # Only a program may retune the allocator: a library would change its caller's.
         app(arguments, prog_name="rvae-mri")
