@@ -31,6 +31,12 @@ def converted(array: Array, dtype: type[np.floating]) -> Array:
     return result
 
 
+def median(values: Array) -> np.floating:
+    """It reorders them. `np.median` asks for several ranks, which rules out SIMD."""
+    values.partition(half := len(values) // 2)
+    return (values[: half + len(values) % 2].max() + values[half]) / 2
+
+
 def _scale(name: str, values: Array, normalisation: str) -> float:
     share = np.count_nonzero(values <= 0) / values.size
     if share > MOST_NEGATIVE:

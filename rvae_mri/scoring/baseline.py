@@ -9,13 +9,12 @@ from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SubjectError
 from rvae_mri.geometry import Array, Volume, bounding_box
 from rvae_mri.inference.median import median_filter
+from rvae_mri.prepare.intensity import median
 from rvae_mri.resample import resample
 
-OUTLIERS = 13
-"""So few voxels cannot be the median of the larger cube, even mirrored at a side of the scan."""
 LEVELS, EVEN_LEVELS = 256, 32
 """That the larger cube's medians are rounded to, and how many of those are evenly spread."""
-SAMPLE = 100_000
+SAMPLE = 30_000
 
 
 def baseline_contrasts(available: Collection[str]) -> list[str]:
@@ -53,7 +52,7 @@ def _rounded_median(values: Array, cube: int, wanted: Array, smoothed: Array, si
 
     `smoothed` are values like the medians', and `sign` says at which end of them lesions lie.
     """
-    step = sign * _step(values)
+    step = sign * _step(smoothed)
     steps = (values.T / step).clip(1 - 2**15, 2**15 - 1)
     steps = np.rint(steps, out=steps).astype(np.int16).view(np.uint16)  # which index a table
     levels = _levels(steps, smoothed[:: 1 + len(smoothed) // SAMPLE] / step)
@@ -63,11 +62,9 @@ def _rounded_median(values: Array, cube: int, wanted: Array, smoothed: Array, si
     return ((levels.astype(np.float32) * step).take(medians) * wanted.T).T
 
 
-def _step(values: Array) -> np.float32:
-    """The least with which 16 bits hold every median. It is a power of two, so whole numbers stay exact."""
-    sizes = np.abs(values).ravel("K")
-    sizes.partition(rank := max(len(sizes) - OUTLIERS - 1, 0))
-    return np.float32(2.0 ** (math.frexp(sizes[rank])[1] - 15))
+def _step(smoothed: Array) -> np.float32:
+    """The least with which 16 bits hold them. It is a power of two, so whole numbers stay exact."""
+    return np.float32(2.0 ** (math.frexp(np.abs(smoothed).max(initial=0))[1] - 15))
 
 
 def _levels(steps: Array, smoothed: Array) -> Array:
@@ -86,7 +83,4 @@ def _brain_median(scan: Array, region: Array) -> float:
     signal = scan != 0
     stripped = np.count_nonzero(signal[bounding_box(region)]) <= 1.02 * np.count_nonzero(region)
     values = scan.T[(signal if stripped else region).T]
-    if not values.size:
-        return 0.0
-    values.partition(half := values.size // 2)  # `np.median` asks for several ranks, which rules out SIMD
-    return float(values[: half + values.size % 2].max() + values[half]) / 2
+    return float(median(values)) if values.size else 0.0

@@ -16,6 +16,7 @@ from rvae_mri.geometry import Array
 
 FINE = 5e-4
 COARSE = 4e-3
+RATIO_STEP, MOST_RATIO = 2**-13, 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class Histogram:
             raise ValueError("Scores must be finite.")
         ranks = _bin_edges(len(ordered), FINE)
         return cls(ordered[_middles(ranks)], ranks)
+
+    @classmethod
+    def of_ratios(cls, ratios: Array) -> Self:
+        """For scores of about 1 in size, which are rounded so that they can be counted instead of sorted."""
+        steps = np.rint((MOST_RATIO - ratios.clip(-MOST_RATIO, MOST_RATIO)) / RATIO_STEP).astype(np.intp)
+        present = np.flatnonzero(counts := np.bincount(steps))
+        values = (MOST_RATIO - present * RATIO_STEP).astype(np.float32)
+        return cls(values, np.append(0, np.cumsum(counts[present])))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

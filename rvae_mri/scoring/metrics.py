@@ -85,8 +85,8 @@ class ScoreHistograms:
     unscored: int = 0
 
     @classmethod
-    def of(cls, lesion: Array, healthy: Array, unscored: int = 0) -> Self:
-        return cls(Histogram.of(lesion), Histogram.of(healthy), unscored)
+    def of(cls, lesion: Array, healthy: Array) -> Self:
+        return cls(Histogram.of(lesion), Histogram.of(healthy))
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:

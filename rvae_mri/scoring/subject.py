@@ -1,6 +1,6 @@
 """One subject's maps against its true mask."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.scan import moved
 from rvae_mri.progress import log
 from rvae_mri.scoring.baseline import baseline_maps
+from rvae_mri.scoring.histogram import Histogram
 from rvae_mri.scoring.metrics import ScoreHistograms
 from rvae_mri.scoring.overlap import compare_masks, dice
 from rvae_mri.scoring.record import Measures, defined
@@ -93,9 +94,9 @@ def score_subject(
     lesion, healthy = (np.flatnonzero((analysed & voxels).T) for voxels in (truth, ~truth))
     missed = int(np.count_nonzero(truth)) - len(lesion)
 
-    def histograms(scores: Array) -> ScoreHistograms:
+    def histograms(scores: Array, of: Callable[[Array], Histogram]) -> ScoreHistograms:
         flat = scores.ravel("F")
-        return ScoreHistograms.of(flat.take(lesion), flat.take(healthy), missed)
+        return ScoreHistograms(of(flat.take(lesion)), of(flat.take(healthy)), missed)
 
     overlap = compare_masks(found, truth, mask.grid)
     measures = Measures(
@@ -110,4 +111,5 @@ def score_subject(
         analysed_dice=dice(found & analysed, truth & analysed),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
-    return SubjectScores(measures, histograms(heatmap), {k: histograms(v) for k, v in baselines.items()})
+    plain = {key: histograms(ratios, Histogram.of_ratios) for key, ratios in baselines.items()}
+    return SubjectScores(measures, histograms(heatmap, Histogram.of), plain)

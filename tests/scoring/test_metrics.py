@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rvae_mri.scoring.metrics import VoxelScores
+from rvae_mri.scoring.histogram import Histogram
+from rvae_mri.scoring.metrics import ScoreHistograms, VoxelScores
 
 SCALES = {
     "plain": lambda x: x,
@@ -86,3 +87,15 @@ def test_figures_are_undefined_without_a_lesion():
 def test_scores_must_be_finite(bad):
     with pytest.raises(ValueError, match="finite"):
         VoxelScores().add(np.array([0, bad, 1]), np.zeros(3, bool))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_counted_ratios_score_as_sorted_ones_do(sign):
+    subjects, counted = list(cohort(8, 20_000, lambda x: sign + x / 5)), VoxelScores()
+    subjects[0][0][:2] = 1e9, -1e9
+    for ratios, truth in subjects:
+        counted.include(ScoreHistograms(*map(Histogram.of_ratios, (ratios[truth], ratios[~truth]))))
+    found, exact = counted.curve(), pooled(subjects).curve()
+    assert (found.auroc, found.auprc, found.best_dice) == pytest.approx(
+        (exact.auroc, exact.auprc, exact.best_dice), abs=5e-4
+    )
