@@ -197,7 +197,8 @@ def _threshold_again(
 
 def _write_places(folder: ResultFolder, subject: str, places: Places, region: Volume, staged: Path) -> None:
     places.save(staged / folder.places_file(subject).name)
-    zones = resample(places.zones, region.grid, nearest=True) * region.data
+    coarse = places.zones.holding(places.zones.data.copy("F"))  # in the region's order, as the result will be
+    zones = resample(coarse, region.grid, nearest=True) * region.data
     write_volume(staged / folder.map_file(subject, "zones").name, region.holding(zones))
 
 

@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Grid, Volume
 from rvae_mri.prepare.anatomy import Anatomy
+from rvae_mri.prepare.intensity import median
 from rvae_mri.prepare.lattice import working_grid
 from rvae_mri.resample import resample
 
@@ -53,8 +54,7 @@ def _robust_fit(design: Array, values: Array, iterations: int, cut: float) -> Ar
 
 def _biweight(residuals: Array, cut: float, least: float) -> Array:
     """0 from `cut` robust deviations, but never before `least`."""
-    sizes = np.sort(np.abs(residuals))  # quicker than np.median
-    limit = max(cut * 1.4826 * (sizes[len(sizes) // 2] + sizes[(len(sizes) - 1) // 2]) / 2, least)
+    limit = np.maximum(cut * 1.4826 * median(np.abs(residuals)), least)
     return np.maximum(1 - (residuals / limit) ** 2, 0) ** 2
 
 

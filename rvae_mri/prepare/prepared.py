@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rvae_mri.config import PreparationSettings
-from rvae_mri.geometry import Array, Box, Grid, Volume, bounding_box
+from rvae_mri.geometry import Array, Box, Grid, Volume, bounding_box, copy_into
 from rvae_mri.prepare.anatomy import Anatomy
 from rvae_mri.prepare.intensity import converted
 from rvae_mri.prepare.lattice import crop
@@ -70,7 +70,7 @@ class Prepared:
         data = np.zeros(self.region.data.shape, np.float32, order="F")
         part = resample(Volume(inside, self.grid.affine), grid)
         part *= gain
-        data[box] = part
+        copy_into(data[box], part)
         return self.region.holding(data)
 
     @cached_property

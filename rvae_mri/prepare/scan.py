@@ -8,7 +8,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from rvae_mri.geometry import Array, Grid, Volume, bounding_box
+from rvae_mri.geometry import Array, Grid, Volume, bounding_box, copy_into
 from rvae_mri.prepare.lattice import crop, cut, inside
 from rvae_mri.resample import resample, upright
 
@@ -28,15 +28,14 @@ def volume_ml(scan: Volume) -> float:
 
 def trim(volume: Volume) -> Volume:
     """A volume, upright and without empty margins: one array for all 48 orientations."""
-    turned = upright(volume)
-    part = crop(turned, bounding_box(turned.data != 0))
+    part = upright(crop(volume, bounding_box(volume.data != 0)))
     return part.holding(np.asfortranarray(part.data))  # the order in which it is resampled
 
 
 def sample(scan: Volume, grid: Grid) -> Array:
     """The scan on another grid: the mean of the measured voxels near each point, or 0 if there are none."""
     if grid.same_as(scan.grid):
-        return scan.data.astype(np.float32, order="C")
+        return copy_into(np.empty(grid.shape, np.float32), scan.data)
     total, weight = resample(scan, grid), resample(scan.holding(scan.data != 0), grid)
     return np.divide(total, weight, out=np.zeros(grid.shape, np.float32), where=weight > LEAST_WEIGHT)
 

@@ -57,12 +57,16 @@ def to_image(volume: Volume) -> Nifti1Image:
 
 def write_volume(path: Path, volume: Volume) -> None:
     """Write a .nii or .nii.gz file, whole or not at all. The same volume always gives the same bytes."""
+    image = to_image(volume)
+    image.header.set_slope_inter(1, 0)
+    voxels = np.asarray(image.dataobj, image.get_data_dtype()).ravel("F")
     with (
         atomic(path) as partial,
         partial.open("wb") as file,
         igzip.IGzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else file as stream,
     ):
-        to_image(volume).to_stream(stream)
+        image.header.write_to(stream)
+        stream.write(voxels.view(np.uint8).data)  # at once, where nibabel would copy each slice
 
 
 def _checked_grid(source: Source, stored: Stored) -> Grid:

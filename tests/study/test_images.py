@@ -146,6 +146,14 @@ def test_written_maps_carry_no_text_or_scaling(tmp_path, voxels, affine):
         assert b"Jane" not in gzip.decompress((tmp_path / "out.nii.gz").read_bytes())
 
 
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.int16, ">i2", np.float16, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_written_bytes_are_those_that_nibabel_writes(tmp_path, voxels, affine, kind, order):
+    volume = Volume(voxels.astype(kind, order=order)[::-1], affine)
+    write_volume(tmp_path / "map.nii", volume)
+    assert (tmp_path / "map.nii").read_bytes() == to_image(volume).to_bytes()
+
+
 def test_written_bytes_hold_neither_time_nor_name(tmp_path, voxels, affine):
     for name in "ab":
         write_volume(tmp_path / f"{name}.nii.gz", Volume(voxels, affine))
