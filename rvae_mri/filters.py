@@ -1,14 +1,9 @@
 """Small 3-D filters in torch, one axis at a time, so that they are fast on any device."""
 
-import math
 from collections.abc import Callable, Sequence
-from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
-
-BAND_BLOCK = 32
 
 
 def neighbourhood(spacing_mm: Sequence[float]) -> list[int]:
@@ -32,28 +27,8 @@ def blur(volumes: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> T
         at = torch.arange(volumes.shape[-3], device=volumes.device) * (mm / deviation_mm)
         distance = (at[:, None] - at).abs()
         kernel = torch.exp(-distance.clamp(max=4).square() / 2).where(distance < 4, 0)
-        volumes = _banded_product(volumes, kernel / kernel.sum(0), math.ceil(4 * deviation_mm / mm))
+        volumes = torch.tensordot(volumes, kernel / kernel.sum(0), ([-3], [0]))  # the axis then goes last
     return volumes
-
-
-def _banded_product(volumes: Tensor, kernel: Tensor, reach: int) -> Tensor:
-    """Along the first of the three axes, which then goes last. Far from its diagonal the kernel is 0."""
-    length, *others = volumes.shape[-3:]
-    if volumes.device.type != "cpu" or length <= 2 * (BAND_BLOCK + reach):
-        return torch.tensordot(volumes, kernel, ([-3], [0]))
-    lines = volumes.reshape(-1, length, math.prod(others)).mT
-    result = lines.new_empty(lines.shape)
-    for index, start in product(range(len(lines)), range(0, length, BAND_BLOCK)):
-        part = slice(start, start + BAND_BLOCK)
-        near = slice(max(start - reach, 0), part.stop + reach)
-        torch.mm(lines[index, :, near], kernel[near, part], out=result[index, :, part])
-    return result.view(*volumes.shape[:-3], *others, length)
-
-
-def local_mean(volume: Tensor, weight: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> Tensor:
-    """The weighted mean of the voxels nearby, and 0 far from any that count."""
-    total, count = blur(torch.stack([volume * weight, weight.float()]), deviation_mm, spacing_mm)
-    return total / (count + 1e-3)
 
 
 def step(x: Tensor) -> Tensor:
@@ -61,10 +36,20 @@ def step(x: Tensor) -> Tensor:
     return x.clamp(min=-20).sigmoid()
 
 
+def gate(x: Tensor, middle: float, width: float) -> Tensor:
+    """A `step` that is one half at `middle`. With a negative width it falls."""
+    return (x - middle).div_(width).clamp_(min=-20).sigmoid_()
+
+
+def extended(volume: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """With copies of its first and last slices; several times faster on a CPU than `pad`."""
+    first, last = volume.narrow(axis, 0, 1), volume.narrow(axis, -1, 1)
+    return torch.cat([*[first] * before, volume, *[last] * after], axis)
+
+
 def _along_axes(volume: Tensor, widths: Sequence[int], combine: Callable[[list[Tensor]], Tensor]) -> Tensor:
     for axis, width in enumerate(widths):
-        margins = [width // 2 * (other == axis) for other in (2, 2, 1, 1, 0, 0)]
-        padded = pad(volume[None], margins, mode="replicate")[0]
+        padded = extended(volume, axis, width // 2, width // 2)
         volume = combine([padded.narrow(axis, shift, volume.shape[axis]) for shift in range(width)])
     return volume
 

@@ -19,11 +19,10 @@ def test_dilation_is_scipys():
     assert (filters.dilate(VOLUME, (3, 5, 7)).numpy() == ndimage.maximum_filter(VOLUME, (3, 5, 7))).all()
 
 
-def test_the_local_mean_is_a_normalised_gaussian_filter():
-    counted, spacing_mm = VOLUME > -1, (1.0, 2.0, 0.7)
-    deviations = [2.1 / mm for mm in spacing_mm]
+def test_the_blur_is_a_gaussian_filter_that_stays_within_the_array():
+    spacing_mm = (1.0, 2.0, 0.7)
     top, bottom = (
-        ndimage.gaussian_filter(v.float(), deviations, mode="constant") for v in (VOLUME * counted, counted)
+        ndimage.gaussian_filter(volume, [2.1 / mm for mm in spacing_mm], mode="constant")
+        for volume in (VOLUME, torch.ones_like(VOLUME))
     )
-    found = filters.local_mean(VOLUME, counted, 2.1, spacing_mm)
-    assert found.numpy() == pytest.approx(top / bottom, abs=0.01)
+    assert filters.blur(VOLUME, 2.1, spacing_mm).numpy() == pytest.approx(top / bottom, abs=1e-3)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from rvae_mri.geometry import Array, Box, bounding_box
 from rvae_mri.model.likelihoods import Likelihood
 from rvae_mri.model.precision import autocast
 
@@ -35,30 +37,64 @@ class Predictor:
     def __call__(self, images: Tensor, planes: Sequence[int], context: Tensor | None = None) -> Prediction:
         """The mean of the predictions for (contrast, X, Y, Z) images, sliced across each axis in `planes`.
 
-        The network gets the middle slice of each channel of `context` too.
+        The network gets the middle slice of each channel of `context` too. With a context, what lies beside
+        the brain is not predicted, and is 0.
         """
-        context = images[:0] if context is None else context
-        voxels = [volumes.movedim(0, -1).contiguous() for volumes in (images, context)]  # channels last
-        total = self._across(voxels[0], voxels[1], planes[0]).contiguous()
+        total = self._across(images, context, planes[0])
         for plane in planes[1:]:
-            total += self._across(voxels[0], voxels[1], plane)
+            total += self._across(images, context, plane)
         return Prediction(*total.div_(len(planes)).tensor_split([len(images)]))
 
-    def _across(self, images: Tensor, context: Tensor, plane: int) -> Tensor:
-        slices = pad(images.movedim(plane, 0), (*[0] * 6, *[self.slices // 2] * 2))
-        count, rows, columns, _ = (context := context.movedim(plane, 0)).shape
-        batch, parts = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1), []
-        sides = [side + -side % self.stride for side in (rows, columns)]
-        stacked = slices.shape[3] * self.slices
-        seen = images.new_zeros(min(batch, count), *sides, stacked + context.shape[3], dtype=torch.float32)
+    def _across(self, images: Tensor, context: Tensor | None, plane: int) -> Tensor:
+        slices, reach = _sliced(images, plane), self.slices // 2
+        _, count, rows, columns = slices.shape
+        wanted = np.ones((count, rows, columns), bool) if context is None else slices.any(0).cpu().numpy()
+        context = slices[:0] if context is None else _sliced(context, plane)
+        stacks = pad(slices, (0, 0, 0, 0, reach, reach)).unfold(1, self.slices, 1).movedim(-1, 1)
+        batch, maps = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1), None
         for start in range(0, count, batch):
-            inside = seen[: count - start, :rows, :columns]
-            inside[..., stacked:] = context[start : start + batch]
-            for shift in range(self.slices):
-                inside[..., shift : stacked : self.slices] = slices[start + shift :][: len(inside)]
-            with autocast(seen.device, self.precision):
-                output = self.network(seen[: len(inside)].movedim(-1, 1))
-            maps = [self.likelihood.mean(output.parameters)]
-            maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
-            parts.append(torch.cat(maps, 1)[..., :rows, :columns].float())
-        return torch.cat(parts).movedim(0, plane + 1)
+            chosen = slice(start, start + batch)
+            box: tuple[Any, ...] = (..., chosen, *_extent(wanted[chosen]))
+            part = self._predict(stacks[box].flatten(0, 1), context[box])
+            maps = part.new_zeros(len(part), count, rows, columns) if maps is None else maps
+            maps[box] = part
+        assert maps is not None
+        return _unsliced(maps, plane)
+
+    def _predict(self, stacks: Tensor, context: Tensor) -> Tensor:
+        """Each is (channel, slice, rows, columns)."""
+        _, count, rows, columns = stacks.shape
+        sides = [side + -side % self.stride for side in (rows, columns)]
+        seen = stacks.new_zeros(len(stacks) + len(context), count, *sides)
+        seen[: len(stacks), :, :rows, :columns], seen[len(stacks) :, :, :rows, :columns] = stacks, context
+        seen = seen.flatten(1).T.contiguous().view(count, *sides, -1).movedim(-1, 1)  # channels last
+        with autocast(seen.device, self.precision):
+            output = self.network(seen.float())
+        maps = [self.likelihood.mean(output.parameters)]
+        maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
+        return torch.cat(maps, 1)[..., :rows, :columns].transpose(0, 1).float()
+
+
+def _extent(wanted: Array) -> Box:
+    """The rows and the columns that hold all that is wanted of some slices, or else one pixel."""
+    return bounding_box(wanted)[1:] if wanted.any() else (slice(1), slice(1))
+
+
+def _sliced(volumes: Tensor, plane: int) -> Tensor:
+    """(channel, slice, rows, columns). A CPU transposes matrices far faster than it permutes volumes."""
+    if plane < 2:
+        return volumes.movedim(plane + 1, 1)
+    return _transposed(volumes.flatten(1, 2)).unflatten(2, volumes.shape[1:3])
+
+
+def _unsliced(slices: Tensor, plane: int) -> Tensor:
+    if plane < 2:
+        return slices.movedim(1, plane + 1).contiguous()
+    return _transposed(slices.flatten(2)).unflatten(1, slices.shape[2:])
+
+
+def _transposed(matrices: Tensor) -> Tensor:
+    result = matrices.new_empty(matrices.mT.shape)
+    for matrix, place in zip(matrices, result, strict=True):
+        place.copy_(matrix.T)
+    return result

@@ -1,10 +1,11 @@
 """A fully convolutional VAE with a Gaussian latent at every scale in place of skip connections."""
 
 from itertools import pairwise
+from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn.functional import interpolate, pixel_shuffle
+from torch.nn.functional import conv2d, interpolate, pixel_shuffle
 
 from rvae_mri.model.vae import Output, draw_latent
 
@@ -19,9 +20,20 @@ HEAD_FEATURES = 6
 FINE_WIDTH = 8
 
 
-def _block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - 1) // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+class _Block(nn.Sequential):
+    """Convolution, batch norm and ReLU. In eval mode the norm is folded into the convolution."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1):
+        convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - 1) // 2, bias=False)
+        super().__init__(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(x)
+        convolution, norm, _ = cast(list[Any], [*self])
+        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean
+        return conv2d(x, weight, bias, convolution.stride, convolution.padding).relu_()
 
 
 class Multiscale(nn.Module):
@@ -30,6 +42,8 @@ class Multiscale(nn.Module):
     The first layer has stride 2 and the last ones emit 2×2 pixels each, which makes it several times
     faster. The reconstruction sees the input through the latents only. The outlier head also sees the
     encoder's first features, so it can compare what is there with what should be.
+
+    With neither a generator nor gradients, as in prediction, the KL is not worked out, and is given as 0.
 
     `context` more channels, around 0, may follow the slices. The head then ends in one narrow layer at full
     resolution, which sees the residual and the first `channels` + 2 of them, and gives `logits` maps.
@@ -52,17 +66,17 @@ class Multiscale(nn.Module):
         self.channels, self.slices, self.logits = channels, slices, logits
         in_channels, out_channels = channels * slices + context, channels * parameter_count
         widths = [width * factor for factor in WIDTH_FACTORS]
-        entries = [_block(in_channels, width, 4, 2), *(_block(a, b, 3, 2) for a, b in pairwise(widths))]
+        entries = [_Block(in_channels, width, 4, 2), *(_Block(a, b, 3, 2) for a, b in pairwise(widths))]
         self.encoder = nn.ModuleList(
-            nn.Sequential(entry, _block(size, size)) for entry, size in zip(entries, widths, strict=True)
+            nn.Sequential(entry, _Block(size, size)) for entry, size in zip(entries, widths, strict=True)
         )
         self.posteriors = nn.ModuleList(nn.Conv2d(size, 2 * latent, 1) for size in widths)
         self.embeddings = nn.ModuleList(nn.Conv2d(latent, size, 1) for size in widths)
-        self.narrowings = nn.ModuleList(_block(b, a) for a, b in pairwise(widths))
-        self.decoder = nn.ModuleList(_block(size, size) for size in widths)
+        self.narrowings = nn.ModuleList(_Block(b, a) for a, b in pairwise(widths))
+        self.decoder = nn.ModuleList(_Block(size, size) for size in widths)
         self.emission = nn.Conv2d(width, 4 * out_channels, 1)
         coarse = HEAD_FEATURES if context else logits
-        self.head = nn.Sequential(_block(2 * width, width, 1), nn.Conv2d(width, 4 * coarse, 3, padding=1))
+        self.head = nn.Sequential(_Block(2 * width, width, 1), nn.Conv2d(width, 4 * coarse, 3, padding=1))
         self.fine = _fine(coarse + 2 * channels + 2, logits) if context else None
         nn.init.zeros_(self.emission.weight)
         # It starts by predicting 1 everywhere, so that residuals mean something from the first step.
@@ -76,11 +90,12 @@ class Multiscale(nn.Module):
         for layer in self.encoder:
             x = layer(x)
             features.append(x)
-        kls = []
+        kl = x.new_zeros(len(x), dtype=torch.float32)
         for scale in reversed(range(len(features))):
-            mean, log_variance = self.posteriors[scale](features[scale]).chunk(2, 1)
-            z, kl = draw_latent(mean, log_variance + INITIAL_LOG_VARIANCE, generator)
-            kls.append(kl)
+            z, log_variance = self.posteriors[scale](features[scale]).chunk(2, 1)
+            if generator or torch.is_grad_enabled():
+                z, own = draw_latent(z, log_variance + INITIAL_LOG_VARIANCE, generator)
+                kl = kl + own
             embedded = self.embeddings[scale](z)
             if scale < len(self.narrowings):
                 embedded = embedded + _doubled(self.narrowings[scale](x))
@@ -93,7 +108,7 @@ class Multiscale(nn.Module):
             logit = logit[:, : self.logits] + 2 * self.fine(
                 seen.contiguous(memory_format=torch.channels_last)
             )
-        return Output(parameters, torch.stack(kls).sum(0), logit.float() + INITIAL_LOGIT)
+        return Output(parameters, kl, logit.float() + INITIAL_LOGIT)
 
 
 def _fine(inputs: int, outputs: int) -> nn.Sequential:

@@ -63,7 +63,7 @@ class DefaultMethod(Method[Patches, LesionBatch]):
             raise SettingsError(
                 "outliers.kinds is for the larsen network; multiscale paints its own lesions."
             )
-        planes = {plane for size_mm in voxel_sizes_mm for plane in _square_planes(size_mm.tolist())}
+        planes = {_square_planes(size_mm.tolist())[-1] for size_mm in voxel_sizes_mm}  # axial, if it suits
         whole = settings.preparation.slices == "all"
         return {
             "scoring.planes": tuple(PLANES[plane] for plane in sorted(planes)) if whole else ("axial",),
@@ -176,7 +176,7 @@ class DefaultMethod(Method[Patches, LesionBatch]):
         if not prepared.settings.is_ragged:
             return planes
         square = _square_planes(prepared.spacing_mm)
-        return [plane for plane in planes if plane in square] or square
+        return [plane for plane in planes if plane in square] or square[-1:]
 
 
 def head_loss(logit: Tensor, batch: LesionBatch, trust: float) -> Tensor:

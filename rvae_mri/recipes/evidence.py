@@ -6,20 +6,16 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from rvae_mri.contrasts import CONTRASTS
-from rvae_mri.filters import step
-from rvae_mri.recipes.hemispheres import dilated, spread_out
-from rvae_mri.recipes.scan import Scan, interpolate
-
-WETNESS_EDGES = (0, 0.06, 0.12, 0.2, 0.3, 0.45, 1)
-WETNESS_KNOTS = (0.04, 0.09, 0.16, 0.25, 0.37, 0.55)
+from rvae_mri.filters import gate
+from rvae_mri.recipes.hemispheres import dilated
+from rvae_mri.recipes.scan import DEVIATIONS_A_MAD, Scan, interpolate
 
 
 class Evidence(NamedTuple):
-    """For one kind of lesion. Each volume is (X, Y, Z), and rises with the lesion."""
+    """For one kind of lesion. Each volume is (X, Y, Z) or a single value, and rises with the lesion."""
 
     strength: Tensor
     """That a lesion is there, in deviations, once all that could excuse it is counted."""
@@ -31,9 +27,14 @@ class Evidence(NamedTuple):
     """From 1 up: how many times the usual evidence this place needs."""
     asymmetry: Tensor
     """Of a mass around the voxel, where the voxel itself is changed at all."""
-    like_fluid: bool
+    bright_on: str | None = None
+    """A contrast in which these lesions are bright and fluid is dark. DWI comes before FLAIR."""
     seed: Tensor | float = 1.0
     """From 0 to 1: how much of `strength` counts towards starting a lesion, as against extending one."""
+
+    @property
+    def like_fluid(self) -> bool:
+        return self.bright_on is None
 
 
 @dataclass(frozen=True)
@@ -45,51 +46,54 @@ class Contrasting:
 
     @cached_property
     def z(self) -> Tensor:
-        """Two contrasts are partly independent."""
-        return _total([self.scan[name].z for name in self.contrasts]) / len(self.contrasts) ** 0.75
+        total = _total([self.scan[name].z for name in self.contrasts])
+        return total.div_(len(self.contrasts) ** self.scan.settings.independence)
 
     @cached_property
     def peaks(self) -> Tensor:
-        return self.scan.hemispheres.peak(self.z)
+        return self.scan.hemispheres.peak(self.scan.halving.peak(self.z))
 
     def evidence(self, usual: Tensor) -> Evidence:
-        scan, z = self.scan, self.z
-        excuse, mixed = self._excuse(usual), self._with_t2()
+        scan, settings, z = self.scan, self.scan.settings, self.z
+        excuse, mixed, (low, high) = self._excuse(usual), self._with_t2(), settings.mass_range
         asymmetry = self._asymmetry(mixed)
-        strength = (z / excuse).lerp(z, step(2 * (asymmetry - scan.settings.mass_z)))
-        strength += scan.settings.mass_gain * (asymmetry - 1).clamp(0, 4) * z.clamp(0, 1)
+        strength = (z / excuse).lerp_(z, gate(asymmetry, settings.mass_z, settings.mass_width))
+        strength.addcmul_(asymmetry.clamp(low, high).sub_(low), z.clamp(0, 1), value=settings.mass_gain)
         if "dwi" in self.contrasts and "adc" in scan.images:  # with a high ADC it is no recent stroke
-            strength *= step(15 * (scan.settings.adc_excess - scan["adc"].change))
+            strength *= gate(scan["adc"].change, settings.adc_excess, -settings.adc_width)
         change = _total([scan[name].change for name in self.contrasts]) / len(self.contrasts)
-        return Evidence(strength, z, change, excuse, asymmetry * mixed.clamp(0, 1), like_fluid=False)
+        return Evidence(strength, z, change, excuse, asymmetry * mixed.clamp(0, 1), self.contrasts[-1])
 
     def _excuse(self, usual: Tensor) -> Tensor:
         """Outside deep white matter, a voxel must outshine its twin and most of the cohort's hemispheres.
 
         Inside it, lesions of the small vessels and of multiple sclerosis are themselves usual and paired.
         """
-        scan, settings, depth_mm = self.scan, self.scan.settings, self.scan.tissues.depth_mm
-        deep = step(10 * (scan.blur(1 - scan.tissues.grey, 3) - settings.deep_share)) * step(
-            (depth_mm - settings.deep_mm) / 2
-        )
+        scan, settings, (grey, _, _, depth_mm, _) = self.scan, self.scan.settings, self.scan.tissues
+        share_width, deep_width_mm, edge_width_mm = settings.excuse_widths
+        deep = gate(scan.halving.blur(1 - grey, settings.deep_blur_mm), settings.deep_share, share_width)
+        deep *= gate(depth_mm, settings.deep_mm, deep_width_mm)
         bright = scan.hemispheres.both(usual.maximum(self.peaks.amin(0)))
         excuse = 1 + settings.excuse * (bright / settings.usual_z - 1).clamp(min=0) * (1 - deep)
-        return excuse / step(0.8 * (depth_mm - settings.edge_mm)).clamp(min=1e-3)
+        within = gate(depth_mm, settings.edge_mm, edge_width_mm).clamp(min=1e-3)
+        return scan.fine(within / excuse).reciprocal_()
 
     def _with_t2(self) -> Tensor:
         """A tumour's core can be plain on FLAIR and bright on T2. So is fluid, but that is dark here."""
         if "t2" not in self.scan.images:
             return self.z
-        mixed = self.z + self.scan.settings.t2_weight * self.scan["t2"].z.clamp(-1, 5)
-        return (mixed / 1.4).where(self.z > -1, self.z)
+        settings, (low, high) = self.scan.settings, self.scan.settings.t2_z
+        mixed = self.z.add(self.scan["t2"].z.clamp_(low, high), alpha=settings.t2_weight)
+        return mixed.div_(settings.t2_scale).where(self.z > low, self.z)
 
     def _asymmetry(self, z: Tensor) -> Tensor:
         """Above anything near the mirror position, in deviations of the sides' usual difference."""
-        sides, scale_mm, z = self.scan.hemispheres, self.scan.settings.mass_mm, z.clamp(-1, 3)
-        means, covered = sides.mean(z, scale_mm), sides.covered(scale_mm)
-        spread = 1.4826 * (means[0] - means[1])[covered.all(0)].abs().median().nan_to_num(1)
-        twin = sides.twin(dilated(means.where(covered, 1)))
-        return (self.scan.local_mean(z, scale_mm) - twin) / spread.clamp(min=0.3) * self.scan.brain
+        scan, settings, sides = self.scan, self.scan.settings, self.scan.hemispheres
+        z = scan.coarse(z.clamp(*settings.asymmetry_z))
+        means, covered = sides.mean(z, settings.mass_mm), sides.covered(settings.mass_mm)
+        spread = DEVIATIONS_A_MAD * (means[0] - means[1])[covered.all(0)].abs().median().nan_to_num(1)
+        above = scan.local_mean(z, settings.mass_mm) - sides.twin(dilated(means.where(covered, 1)))
+        return scan.fine(above / spread.clamp(min=settings.asymmetry_least)).mul_(scan.inside)
 
 
 @dataclass(frozen=True)
@@ -106,52 +110,72 @@ class LikeFluid:
         return self.scan.towards_fluid(self.contrasts)
 
     @cached_property
-    def z(self) -> Tensor:
-        """The change that the template's fluid does not explain, against places as near to fluid."""
-        scan, (grey, white, fluid, depth_mm, away_mm) = self.scan, self.scan.tissues
-        level = scan.fluid_level(self.change)
-        change = self.change.clamp(-0.1, level + 0.3) - level * fluid / (grey + white + fluid + 1e-3)
-        smooth = scan.local_mean(change * (1 - scan.ventricles) * step(depth_mm - 3), scan.settings.fluid_mm)
-        shading = scan.hemispheres.mean(smooth, scan.settings.shading_mm / 2, self.change < 0.3)
-        smooth -= scan.hemispheres.both(shading.amin(0).clamp(min=0 if self.cavities_only else None, max=1))
-        wetness = scan.local_mean(fluid * (away_mm > 3) + grey / 4, 3.5)
-        counted = scan.brain & (depth_mm > 3) & (away_mm > 4)
-        levels, spreads = scan.healthy_levels(
-            smooth, counted, wetness, list(pairwise(WETNESS_EDGES)), trimmed=False
+    def _outside_ventricles(self) -> Tensor:
+        return (1 - self.scan.ventricles).mul_(self.scan.inside)
+
+    @cached_property
+    def _z(self) -> Tensor:
+        """Coarse: the unexplained change, against places as near to fluid."""
+        scan, settings, (grey, _, fluid, depth_mm, away_mm) = self.scan, self.scan.settings, self.scan.tissues
+        smooth, (grey_wetness, blur_mm) = self._unexplained(), settings.wetness
+        surface_mm, ventricle_mm, healthy_mm = settings.wet_margin_mm
+        wetness = scan.local_mean(fluid * (away_mm > ventricle_mm) + grey_wetness * grey, blur_mm)
+        counted, ranges = (
+            (depth_mm > surface_mm) & (away_mm > healthy_mm),
+            [*pairwise(settings.wetness_edges)],
         )
-        spreads = [(spread**2 + scan.settings.least_spread**2 / 4) ** 0.5 for spread in spreads]
-        usual, spread = (interpolate(wetness, WETNESS_KNOTS, values) for values in (levels, spreads))
-        return (smooth - usual) / spread * scan.brain
+        levels, spreads = scan.healthy_levels(smooth, counted, wetness, ranges, trimmed=False)
+        spreads = [(spread**2 + settings.wet_least_spread**2) ** 0.5 for spread in spreads]
+        usual, spread = (interpolate(wetness, settings.wetness_knots, values) for values in (levels, spreads))
+        return (smooth - usual) / spread
+
+    def _unexplained(self) -> Tensor:
+        """Coarse: the smoothed change, less the template's fluid and the shading that both sides share."""
+        scan, settings, (grey, white, fluid, depth_mm, _) = self.scan, self.scan.settings, self.scan.tissues
+        level, (least, beyond), (scale, most) = (
+            scan.fluid_level(self.change),
+            settings.wet_change,
+            settings.wet_shading,
+        )
+        change = scan.coarse(self.change.clamp(least, level + beyond).mul_(self._outside_ventricles))
+        change -= level * fluid / (grey + white + fluid + 1e-3) * scan.coarse(self._outside_ventricles)
+        smooth = scan.local_mean(change * gate(depth_mm, settings.wet_margin_mm[0], 1), settings.fluid_mm)
+        dry = scan.halving.pick(self.change) < most
+        shading = scan.hemispheres.mean(smooth, scale * settings.shading_mm, dry).amin(0)
+        return smooth - scan.hemispheres.both(shading.clamp(min=0) if self.cavities_only else shading)
 
     @cached_property
     def peaks(self) -> Tensor:
-        return spread_out(self.scan.hemispheres.mean(self.z, 1.5))
+        sides = self.scan.hemispheres
+        return sides.spread_out(sides.mean(self._z, self.scan.settings.wet_peak_mm))
 
     def evidence(self, usual: Tensor) -> Evidence:
         """The mirror's excuse has a limit, because contusions come in pairs."""
-        usual_z = 0.75 * self.scan.settings.usual_z
-        wet = self.scan.hemispheres.both(usual.maximum(self.peaks.amin(0).clamp(max=4 * usual_z)))
-        strength = self.z / (wet / usual_z).clamp(min=1)
-        change, one = self.change * (self.scan.ventricles < 0.5), torch.ones_like(strength)
-        found = Evidence(strength, strength, change, one, 0 * one, like_fluid=True)
+        scan, settings, (usual_z, most_z) = self.scan, self.scan.settings, self.scan.settings.wet_usual_z
+        wet = scan.hemispheres.both(usual.maximum(self.peaks.amin(0).clamp(max=most_z)))
+        strength = scan.fine(self._z / (wet / usual_z).clamp(min=1)).mul_(scan.inside)
+        change, one = self.change.masked_fill(scan.ventricles >= 0.5, 0), strength.new_ones(())
+        found = Evidence(strength, strength, change, one, 0 * one)
         if not self.cavities_only:
             return found
-        pooled = self.scan.local_mean(self.scan.fluid, self.scan.settings.fluid_mm)  # low along a sulcus
-        return found._replace(
-            change=change * self.scan.fluid * step(20 * (pooled - 0.5)), seed=self._hollow()
-        )
+        pooled = scan.fine(scan.local_mean(scan.coarse(scan.fluid), settings.fluid_mm))  # low along a sulcus
+        change = change.mul_(scan.fluid).mul_(gate(pooled, *settings.pool_gate))
+        return found._replace(change=change, seed=self._hollow())
 
     def _hollow(self) -> Tensor:
         """From 0 to 1: the middle of a pool of fluid that is wider and deeper than a sulcus.
 
         A slice that is dark throughout has lost its signal, as the last of a stack can.
         """
-        scan, (grey, white, _, depth_mm, _) = self.scan, self.scan.tissues
-        tissue = (grey + white) * scan.brain
-        misplaced = scan.fluid * (1 - scan.ventricles) * tissue
-        lit = step(20 * (0.45 - misplaced.sum((0, 1)) / (tissue.sum((0, 1)) + 1)))
-        deep = step(depth_mm - scan.settings.hollow_mm)
-        return step(20 * (scan.blur(misplaced * lit, 3) - scan.settings.hollow_share)) * deep
+        scan, settings, (grey, white, _, depth_mm, _) = self.scan, self.scan.settings, self.scan.tissues
+        tissue, misplaced = (
+            (grey + white) * scan.halving.shrink(part)
+            for part in (scan.inside, scan.fluid * self._outside_ventricles)
+        )
+        unlit = gate(misplaced.sum((0, 1)) / (tissue.sum((0, 1)) + 1), *settings.unlit_gate)
+        share = scan.fine(scan.halving.blur(misplaced * (1 - unlit), settings.hollow_blur_mm))
+        deep = scan.fine(gate(depth_mm, settings.hollow_mm, settings.hollow_widths[1]))
+        return gate(share, settings.hollow_share, settings.hollow_widths[0]).mul_(deep)
 
 
 Witness = Contrasting | LikeFluid

@@ -63,22 +63,23 @@ def stacked(scan: Scan, volumes: Mapping[str, Tensor], contrasts: Sequence[str])
 
 
 def context_of(scan: Scan, evidence: Mapping[str, Evidence], contrasts: Sequence[str]) -> Context:
-    sides, (grey, white, _, depth_mm, ventricle_mm), (x, y, z) = (
-        scan.hemispheres,
-        scan.tissues,
-        scan.positions_mm,
-    )
+    (grey, white, _, depth_mm, ventricle_mm), (x, y, z) = scan.tissues, scan.positions_mm
     place = [white, grey, (depth_mm / 20).clamp(-0.5, 1.5), (1 - ventricle_mm / 15).clamp(min=0)]
     place += [x.abs() / 50, (y + 20) / 70, z / 60]
-    mirror = {name: sides.twin(sides.mean(scan[name].z.clamp(-4, 4), 2.5)) / 3 for name in scan.images}
     excuse = next(iter(evidence.values())).excuse
     return Context(
         expected=stacked(scan, {name: scan[name].expected for name in scan.images}, contrasts),
         spread=stacked(scan, {name: scan[name].spread for name in scan.images}, contrasts),
-        mirror=stacked(scan, mirror, contrasts),
-        excuse=((2 - 2 / excuse) * scan.brain).half()[None],
-        place=torch.stack([(channel * scan.brain).half() for channel in place]),
+        mirror=stacked(scan, {name: _mirror(scan, name) for name in scan.images}, contrasts),
+        excuse=((2 - 2 / excuse) * scan.inside).half()[None],
+        place=torch.stack([(scan.fine(channel) * scan.inside).half() for channel in place]),
     )
+
+
+def _mirror(scan: Scan, contrast: str) -> Tensor:
+    sides, (most_z, blur_mm) = scan.hemispheres, scan.settings.mirror
+    means = sides.mean(scan.coarse(scan[contrast].z.clamp_(-most_z, most_z)), blur_mm)
+    return scan.fine(sides.twin(means) / 3) * scan.inside
 
 
 def suspects(scan: Scan, evidence: Mapping[str, Evidence], settings: Settings) -> tuple[Tensor, Tensor]:
@@ -91,7 +92,7 @@ def suspects(scan: Scan, evidence: Mapping[str, Evidence], settings: Settings) -
     found, doubt = torch.zeros(2, *scan.brain.shape, device=scan.brain.device), torch.zeros(())
     for kind, seen in evidence.items() if settings.lesions.outlier_weights else ():
         lesions = decide(seen, None, scan, settings.decision) > THRESHOLD
-        rim = (5 * scan.blur(lesions, 3)).clamp(max=1) * step(30 * (seen.change - 0.1))
+        rim = (5 * scan.fine(scan.nearby(lesions, 3))).clamp(max=1) * step(30 * (seen.change - 0.1))
         unusual = step(4 * (seen.strength * seen.seed - DOUBTFUL_Z[seen.like_fluid]))
         doubt = unusual.maximum(rim).maximum(lesions).maximum(doubt)
         found[KINDS.index(kind)] = lesions & (found[0] == 0)

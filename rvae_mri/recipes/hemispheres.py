@@ -5,9 +5,10 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, max_pool3d
+from torch.nn.functional import grid_sample
 
 from rvae_mri import filters
+from rvae_mri.config import EvidenceSettings
 
 CELL_MM = 4.0
 SHAPE = (22, 52, 44)
@@ -15,12 +16,16 @@ FIRST_MM = (0, -116, -80)
 
 
 class Hemispheres:
-    """Goes between a subject's (X, Y, Z) volumes and tables of (2, *SHAPE): left, then right."""
+    """Goes between a subject's (X, Y, Z) volumes and tables of (2, *SHAPE): left, then right.
 
-    def __init__(self, positions_mm: Tensor, brain: Tensor):
-        self._shape, self._voxels = brain.shape, brain.flatten().nonzero()[:, 0]
+    `share` is how much of each voxel is brain.
+    """
+
+    def __init__(self, positions_mm: Tensor, share: Tensor, settings: EvidenceSettings):
+        self._shape, self._voxels, self._settings = share.shape, share.flatten().nonzero()[:, 0], settings
+        self._share = self._in_brain(share)
         x, y, z = positions_mm.flatten(1)[:, self._voxels]
-        self._right = x > 0
+        self._right = (x > 0).float()
         cells = [(mm - first) / CELL_MM for mm, first in zip((x.abs(), y, z), FIRST_MM, strict=True)]
         self._cell = self._right.long()
         for at, length in zip(cells, SHAPE, strict=True):
@@ -30,26 +35,24 @@ class Hemispheres:
 
     def mean(self, volume: Tensor, deviation_mm: float, counted: Tensor | None = None) -> Tensor:
         """Over the brain, or its `counted` voxels; it falls to 0 where there are few."""
-        values = self._in_brain(volume)
-        if counted is None:
-            sums = [self._sum(values), self._counts]
-        else:
-            weights = self._in_brain(counted)
-            sums = [self._sum(values * weights), self._sum(weights)]
+        weights = self._share if counted is None else self._share * self._in_brain(counted)
+        sums = [self._sum(self._in_brain(volume) * weights), self._sum(weights)]
         total, count = _blur(torch.stack(sums), deviation_mm)
-        return total / (count + 0.01 * count.max() + 1e-9)
+        return total / (count + self._settings.table_least * count.max() + 1e-9)
 
     def peak(self, volume: Tensor) -> Tensor:
         """The highest value near each cell, from 0 up."""
-        table = volume.new_zeros(2 * math.prod(SHAPE)).scatter_reduce_(
-            0, self._cell, self._in_brain(volume), "amax"
-        )
-        return spread_out(table.view(2, *SHAPE))
+        table = volume.new_zeros(2 * math.prod(SHAPE))
+        table.scatter_reduce_(0, self._cell, self._in_brain(volume), "amax")
+        return self.spread_out(table.view(2, *SHAPE))
+
+    def spread_out(self, tables: Tensor) -> Tensor:
+        return _blur(dilated(tables), self._settings.table_blur_mm)
 
     def covered(self, deviation_mm: float) -> Tensor:
         """The cells that lie well within the scanned brain."""
-        count = _blur(self._counts, deviation_mm)
-        return count > 0.5 * count[count > 0.02 * count.max()].median()
+        count, (least, share) = _blur(self._counts, deviation_mm), self._settings.table_covered
+        return count > share * count[count > least * count.max()].median()
 
     def both(self, table: Tensor) -> Tensor:
         """The volume that holds one hemisphere's table on either side."""
@@ -58,14 +61,14 @@ class Hemispheres:
     def twin(self, tables: Tensor) -> Tensor:
         """The volume that holds, at each voxel, the other hemisphere's value."""
         left, right = self._sampled(tables)
-        return self._volume(left.where(self._right, right))
+        return self._volume(right.lerp(left, self._right))
 
     @cached_property
     def _counts(self) -> Tensor:
-        return self._sum(torch.ones_like(self._cell, dtype=torch.float32))
+        return self._sum(self._share)
 
     def _in_brain(self, volume: Tensor) -> Tensor:
-        return volume.flatten()[self._voxels].float()
+        return volume.flatten().index_select(0, self._voxels).float()
 
     def _sum(self, values: Tensor) -> Tensor:
         return values.new_zeros(2 * math.prod(SHAPE)).index_add_(0, self._cell, values).view(2, *SHAPE)
@@ -79,11 +82,7 @@ class Hemispheres:
 
 def dilated(tables: Tensor) -> Tensor:
     """The highest of each cell and its neighbours, since the fit is not exact."""
-    return max_pool3d(tables, 3, 1, 1)
-
-
-def spread_out(tables: Tensor) -> Tensor:
-    return _blur(dilated(tables), 0.7 * CELL_MM)
+    return filters.dilate(tables, (1, 3, 3, 3))
 
 
 def _blur(tables: Tensor, deviation_mm: float) -> Tensor:

@@ -13,14 +13,10 @@ from rvae_mri.config import EvidenceSettings
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.prepare import Prepared
 from rvae_mri.prepare.tissues import tissues_at
+from rvae_mri.recipes.halving import Halving
 from rvae_mri.recipes.hemispheres import Hemispheres
 
-SAMPLE_SIZE = 150_000
-FEWEST_SAMPLES = 30
-GREY_SHARES = {0.1: (0, 0.2), 0.45: (0.3, 0.6), 0.8: (0.65, 1)}
-"""White matter, mixed tissue and grey matter: each one's usual share of grey, and its range."""
-NOISY_BELOW_MM = 1.9
-HEALTHY_Z = 2.5
+DEVIATIONS_A_MAD = 1.4826
 
 
 class Standardised(NamedTuple):
@@ -38,13 +34,21 @@ class Standardised(NamedTuple):
 
 
 class Scan:
+    """The scans are fine: on the working grid. What is smooth is coarse: on `halving.grid`.
+
+    `positions_mm`, `tissues` and `hemispheres` are coarse.
+    """
+
     def __init__(self, prepared: Prepared, settings: EvidenceSettings, device: torch.device):
         self.settings, self.spacing_mm, self.voxel_ml = settings, prepared.spacing_mm, prepared.grid.voxel_ml
         self.images = dict(zip(prepared.contrasts, torch.from_numpy(prepared.images).to(device), strict=True))
         self.brain = torch.from_numpy(prepared.brain).to(device)
-        self.positions_mm = torch.from_numpy(prepared.anatomy.positions(prepared.grid)).to(device)
+        self.inside = self.brain.float()  # several times as fast to multiply by
+        self.halving = Halving(prepared.grid, settings.halved_below_mm)
+        self._share, self._picked = self.halving.shrink(self.inside), self.halving.pick(self.brain)
+        self.positions_mm = torch.from_numpy(prepared.anatomy.positions(self.halving.grid)).to(device)
         self.tissues = tissues_at(self.positions_mm)
-        self.hemispheres = Hemispheres(self.positions_mm, self.brain)
+        self.hemispheres = Hemispheres(self.positions_mm, self._share, settings)
         self._standardised: dict[str, Standardised] = {}
 
     def __getitem__(self, contrast: str) -> Standardised:
@@ -52,80 +56,107 @@ class Scan:
             self._standardised[contrast] = self._standardise(contrast)
         return self._standardised[contrast]
 
-    def blur(self, volume: Tensor, deviation_mm: float) -> Tensor:
-        return filters.blur(volume.float(), deviation_mm, self.spacing_mm)
+    def coarse(self, fine: Tensor) -> Tensor:
+        """The mean over the brain's voxels, of a volume that is 0 outside them."""
+        return self.halving.shrink(fine) / self._share.clamp(min=1e-3)
 
-    def local_mean(self, volume: Tensor, deviation_mm: float) -> Tensor:
-        return filters.local_mean(volume, self.brain, deviation_mm, self.spacing_mm)
+    def fine(self, coarse: Tensor) -> Tensor:
+        return self.halving.enlarge(coarse)
 
-    def sample(self, volume: Tensor, counted: Tensor) -> Tensor:
-        stride = self.brain.numel() // (3 * SAMPLE_SIZE) | 1
-        return volume.flatten()[::stride][counted.flatten()[::stride]]
+    def nearby(self, fine: Tensor, deviation_mm: float) -> Tensor:
+        """A Gaussian blur, which is coarse."""
+        return self.halving.blur(self.halving.shrink(fine), deviation_mm)
+
+    def local_mean(self, coarse: Tensor, deviation_mm: float, weight: Tensor | None = None) -> Tensor:
+        """Over the brain unless another weight is given, and 0 far from any voxel that counts."""
+        weight = self._share if weight is None else weight
+        total, count = self.halving.blur(torch.stack([coarse * weight, weight]), deviation_mm)
+        return total / (count + 1e-3)
 
     def healthy_levels(
         self,
-        volume: Tensor,
+        coarse: Tensor,
         counted: Tensor,
         by: Tensor,
         ranges: Sequence[tuple[float, float]],
-        trimmed: bool = True,
+        trimmed: bool,
     ) -> tuple[list[float], list[float]]:
-        """The level and spread of `volume` in each range of `by`, in the hemisphere where it varies less."""
-        values, keys, x = (self.sample(part, counted) for part in (volume, by, self.positions_mm[0]))
-        # Scans stored in few grey levels would otherwise have medians that jump from one level to the next.
-        values = values + 0.02 * (torch.arange(len(values), device=values.device) % 16 - 7.5) / 16
+        """The level and spread of a volume in each range of `by`, in the hemisphere where it varies less."""
+        values, keys, x = self._sample(counted, coarse, by, self.positions_mm[0])
+        values += self.settings.dither * (torch.arange(len(values), device=values.device) % 16 - 7.5) / 16
         spreads, levels = [], []
         for low, high in ranges:
             sides = [values[(keys >= low) & (keys <= high) & side] for side in (x > 0, x <= 0)]
-            enough = [side for side in sides if len(side) >= FEWEST_SAMPLES]
-            spread, level = min(map(_trimmed if trimmed else _plain, enough or [volume[self.brain]]))
+            enough = [side for side in sides if len(side) >= self.settings.samples[1]]
+            spread, level = min(
+                map(self._trimmed if trimmed else _plain, enough or [coarse[self._share > 0]])
+            )
             spreads.append(spread)
             levels.append(level)
         return levels, spreads
 
     def towards_fluid(self, contrasts: Sequence[str]) -> Tensor:
         """The mean change of these contrasts, each in the direction that fluid takes it."""
-        signed = [self[name].change * (1 if CONTRASTS[name].dark > 0 else -1) for name in contrasts]
-        return sum(signed[1:], signed[0]) / len(signed)
+        total = torch.zeros_like(self.inside)
+        for name in contrasts:
+            total.add_(self[name].change, alpha=(1 if CONTRASTS[name].dark > 0 else -1) / len(contrasts))
+        return total
 
     def fluid_level(self, change: Tensor) -> float:
-        fluid = self.sample(change, self.brain & (self.tissues.fluid > 0.8))
-        return float(fluid.median().nan_to_num(0.7).clamp(min=0.5))
+        prior, usual, least = self.settings.fluid_level
+        (fluid,) = self._sample(self.tissues.fluid > prior, self.halving.pick(change))
+        return float(fluid.median().nan_to_num(usual).clamp(min=least))
 
     @cached_property
     def fluid(self) -> Tensor:
-        """From 0 to 1: what looks like fluid, on the contrasts in which that is dark if there are any."""
-        change = self.towards_fluid(
-            [name for name in self.images if CONTRASTS[name].dark < 0] or [*self.images]
-        )
-        return filters.step(15 * (change / self.fluid_level(change) - 0.5))
+        """Fine, from 0 to 1: what looks like fluid, on the contrasts in which that is dark if any."""
+        dark = [name for name in self.images if CONTRASTS[name].dark < 0]
+        change = self.towards_fluid(dark or [*self.images])
+        return filters.gate(change / self.fluid_level(change), *self.settings.fluid_gate) * self.inside
 
     @cached_property
     def ventricles(self) -> Tensor:
-        """From 0 to 1: the template's, and the fluid that adjoins them."""
-        away_mm = self.tissues.ventricle_mm
-        return (filters.step(1.5 * (self.settings.ventricle_mm - away_mm)) * self.fluid).maximum(away_mm < 1)
+        """Fine, from 0 to 1: the template's, and the fluid that adjoins them."""
+        away_mm, (width_mm, sure_mm) = self.fine(self.tissues.ventricle_mm), self.settings.ventricle_edge_mm
+        adjoining = filters.gate(away_mm, self.settings.ventricle_mm, -width_mm) * self.fluid
+        return adjoining.masked_fill_(away_mm < sure_mm, 1)
 
     @cached_property
     def _grey_share(self) -> Tensor:
-        grey, white = self.tissues.grey, self.tissues.white
-        share = (grey + 0.02) / (grey + white + 0.02)
-        return filters.local_mean(share, grey + white + 0.01, 1.5, self.spacing_mm)
+        (grey, white, *_), (added, least, blur_mm) = self.tissues, self.settings.grey_prior
+        return self.local_mean((grey + added) / (grey + white + added), blur_mm, grey + white + least)
 
     def _standardise(self, contrast: str) -> Standardised:
         """Shading that both sides share is expected too."""
-        image = self.images[contrast].float()
-        if min(self.spacing_mm) < NOISY_BELOW_MM:
+        settings, image = self.settings, self.images[contrast]
+        if min(self.spacing_mm) < settings.noisy_below_mm:
             image = filters.median(image, filters.neighbourhood(self.spacing_mm))
-        tissue = self.brain & (self.tissues.fluid < 0.25) & (self.tissues.depth_mm > 3)
-        levels, spreads = self.healthy_levels(image, tissue, self._grey_share, list(GREY_SHARES.values()))
+        picked, (most_fluid, least_mm) = self.halving.pick(image).float(), settings.tissue
+        tissue = self._picked & (self.tissues.fluid < most_fluid) & (self.tissues.depth_mm > least_mm)
+        levels, spreads = self.healthy_levels(picked, tissue, self._grey_share, settings.grey_ranges, True)
         spreads[0] = min(spreads[:2])  # white matter varies least, unless it is diseased
-        spreads = [(spread**2 + self.settings.least_spread**2) ** 0.5 for spread in spreads]
-        level, spread = (interpolate(self._grey_share, list(GREY_SHARES), v) for v in (levels, spreads))
-        z = (image - level) / spread
-        shading = self.hemispheres.mean(z, self.settings.shading_mm, tissue & (z.abs() < HEALTHY_Z))
+        spreads = [(spread**2 + settings.least_spread**2) ** 0.5 for spread in spreads]
+        level, spread = (interpolate(self._grey_share, settings.grey_shares, v) for v in (levels, spreads))
+        z = (picked - level) / spread
+        shading = self.hemispheres.mean(z, settings.shading_mm, tissue & (z.abs() < settings.healthy_z))
         level += spread * self.hemispheres.both(shading.amin(0).clamp(min=0))
-        return Standardised((image - level) * self.brain, level * self.brain, spread)
+        expected = self.fine(level).mul_(self.inside)
+        return Standardised(image.float().mul_(self.inside).sub_(expected), expected, self.fine(spread))
+
+    def _sample(self, counted: Tensor, *volumes: Tensor) -> list[Tensor]:
+        stride = counted.numel() // self.settings.samples[0] | 1
+        chosen = stride * (counted & self._picked).flatten()[::stride].nonzero()[:, 0]
+        return [volume.flatten().index_select(0, chosen) for volume in volumes]
+
+    def _trimmed(self, values: Tensor) -> tuple[float, float]:
+        """Lesions widen the spread one way and fluid the other, so it is the lesser of two, without tails."""
+        kept = values
+        for _ in range(self.settings.trimmings):
+            level = kept.median()
+            offsets = kept - level
+            spread = DEVIATIONS_A_MAD * offsets.abs().median().minimum(offsets[offsets >= 0].median())
+            kept = values[(values - level).abs() <= self.settings.healthy_z * spread]
+        return float(spread), float(level)
 
 
 def interpolate(at: Tensor, knots: Sequence[float], values: Sequence[float]) -> Tensor:
@@ -138,15 +169,4 @@ def interpolate(at: Tensor, knots: Sequence[float], values: Sequence[float]) -> 
 
 def _plain(values: Tensor) -> tuple[float, float]:
     level = values.median()
-    return 1.4826 * float((values - level).abs().median()), float(level)
-
-
-def _trimmed(values: Tensor) -> tuple[float, float]:
-    """Lesions widen the spread one way and fluid the other, so it is the lesser of two, without the tails."""
-    kept = values
-    for _ in range(4):
-        level = kept.median()
-        offsets = kept - level
-        spread = 1.4826 * offsets.abs().median().minimum(offsets[offsets >= 0].median())
-        kept = values[(values - level).abs() <= HEALTHY_Z * spread]
-    return float(spread), float(level)
+    return DEVIATIONS_A_MAD * float((values - level).abs().median()), float(level)

@@ -31,8 +31,11 @@ def test_the_context_of_the_middle_slice_follows_the_images(plane):
             return Output(x[:, -2:], torch.zeros(len(x)), None)
 
     context = torch.rand(4, 7, 19, 12, generator=torch.Generator().manual_seed(0))
-    found = Predictor(Last(), Gaussian(0.1), 3, 16, "float32")(torch.zeros(2, 7, 19, 12), [plane], context)
-    assert found.healthy.equal(context[2:]) and not len(found.lesion)
+    images, brain = torch.zeros(2, 7, 19, 12), (slice(None), slice(2, 6), slice(1, 18), slice(3, 7))
+    images[brain][1] = 1
+    found = Predictor(Last(), Gaussian(0.1), 3, 16, "float32")(images, [plane], context)
+    assert found.healthy[brain].equal(context[2:][brain]) and not len(found.lesion)
+    assert found.healthy.count_nonzero() < found.healthy.numel() / 1.5
 
 
 @pytest.mark.parametrize(("polarity", "expected"), [("bright", [1, 0]), ("dark", [0, 1]), ("both", [1, 1])])

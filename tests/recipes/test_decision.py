@@ -17,7 +17,7 @@ def heat(settings, healthy):
 
     def heat(z, head=None):
         z, one = torch.from_numpy(z).float(), torch.ones(scan.brain.shape)
-        evidence = Evidence(z, z, change=0.08 * z, excuse=one, asymmetry=0 * one, like_fluid=False)
+        evidence = Evidence(z, z, change=0.08 * z, excuse=one, asymmetry=0 * one, bright_on="flair")
         return decide(evidence, None if head is None else head * one, scan, settings.decision).numpy()
 
     return heat
@@ -35,6 +35,14 @@ def test_a_speck_is_dropped_beside_a_mass_and_kept_without_it(heat, healthy):
     assert speck.any() and (heat(6 * speck)[speck] > THRESHOLD).all()
     together = heat(6 * speck + 8 * mass)
     assert 0 < together[speck].max() < THRESHOLD < together[mass].min()
+
+
+def test_the_edge_of_a_mass_is_drawn_further_down_its_slope_than_a_small_lesions(heat, healthy):
+    def skirt_found(radius_mm):
+        core, whole = ball(healthy[0], MASS, radius_mm), ball(healthy[0], MASS, radius_mm + 3)
+        return (heat(6 * core + 2.25 * (whole & ~core))[whole & ~core] > THRESHOLD).mean()
+
+    assert skirt_found(5) == 0 and skirt_found(22) > 0.95
 
 
 def test_faint_evidence_is_ranked_but_is_no_lesion(heat, healthy):
