@@ -86,7 +86,8 @@ class Multiscale(nn.Module):
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
         stack, context = x.tensor_split([self.channels * self.slices], 1)
-        x, features = (x - self.level).contiguous(memory_format=torch.channels_last), []
+        layout = torch.contiguous_format if next(self.parameters()).is_contiguous() else torch.channels_last
+        x, features = (x - self.level).contiguous(memory_format=layout), []
         for layer in self.encoder:
             x = layer(x)
             features.append(x)
@@ -104,10 +105,9 @@ class Multiscale(nn.Module):
         parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).contiguous().float()
         if self.fine:
             residual = stack[:, self.slices // 2 :: self.slices] - parameters[:, : self.channels].detach()
-            seen = torch.cat([logit, RESIDUAL_GAIN * residual, context[:, : self.channels + 2]], 1)
-            logit = logit[:, : self.logits] + 2 * self.fine(
-                seen.contiguous(memory_format=torch.channels_last)
-            )
+            beside = torch.cat([RESIDUAL_GAIN * residual, context[:, : self.channels + 2]], 1)
+            seen = torch.cat([logit, beside.to(logit.dtype, memory_format=layout)], 1)
+            logit = torch.add(logit[:, : self.logits], self.fine(seen), alpha=2)
         return Output(parameters, kl, logit.float() + INITIAL_LOGIT)
 
 

@@ -32,7 +32,8 @@ class Context(NamedTuple):
 
     def beside(self, images: Tensor, axis: int) -> Tensor:
         """The network's channels, given the images. It is linear in them, so painting needs nothing more."""
-        z = ((images - self.expected) / (4 * self.spread.clamp(min=0.01))).clamp(-2.5, 2.5) * (images != 0)
+        z = (images - self.expected).div_(self.spread.clamp(min=0.01).mul_(4)).clamp_(-2.5, 2.5)
+        z *= images.sign().abs_()  # several times as fast as a mask
         return torch.cat([z, self.excuse, self.place, self.mirror], axis)
 
 

@@ -106,7 +106,7 @@ class LesionPainter:
         change = self._tissue_loss(smooth, cavity, draws).where(dark, oedema)
         change = change.maximum((DARKEST - centre).clamp(max=0)) * canvas.present
         label = step(12 * (share[:, middle, None] - 0.45)) * (free > 0)
-        painted = images.addcmul(share[:, None] * (images != 0), change[:, :, None])
+        painted = images.addcmul(images.sign().abs_().mul_(share[:, None]), change[:, :, None])
         return painted, torch.cat([label * ~dark, label * dark], 1)
 
     def _depth(self, seeds: Tensor, spacing_mm: Tensor, slices: int, draws: Draws) -> Tensor:
