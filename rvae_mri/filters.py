@@ -1,6 +1,7 @@
 """Small 3-D filters in torch, one axis at a time, so that they are fast on any device."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -23,12 +24,20 @@ def dilate(volume: Tensor, widths: Sequence[int]) -> Tensor:
 
 def blur(volumes: Tensor, deviation_mm: float, spacing_mm: Sequence[float]) -> Tensor:
     """A Gaussian over the last three axes, which takes nothing from beyond the array."""
-    for mm in spacing_mm:
-        at = torch.arange(volumes.shape[-3], device=volumes.device) * (mm / deviation_mm)
-        distance = (at[:, None] - at).abs()
-        kernel = torch.exp(-distance.clamp(max=4).square() / 2).where(distance < 4, 0)
-        volumes = torch.tensordot(volumes, kernel / kernel.sum(0), ([-3], [0]))  # the axis then goes last
-    return volumes
+    x, y, z = (
+        _gaussian(length, deviation_mm / mm, volumes.device)
+        for length, mm in zip(volumes.shape[-3:], spacing_mm, strict=True)
+    )
+    return (x @ (y @ (volumes @ z.T)).flatten(-2)).view(volumes.shape)
+
+
+@lru_cache(maxsize=128)
+def _gaussian(length: int, deviation: float, device: torch.device) -> Tensor:
+    """Each row holds one voxel's weights."""
+    at = torch.arange(length, device=device) / deviation
+    distance = (at[:, None] - at).abs()
+    kernel = torch.exp(-distance.clamp(max=4).square() / 2).where(distance < 4, 0)
+    return kernel / kernel.sum(1, keepdim=True)
 
 
 def step(x: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class EvidenceSettings(Section):
     ventricle_mm: Positive = Field(5.0, description="Reach of the ventricles beyond the template's.")
 
     # Healthy tissue. Intensities, here and below, are shares of the tissue's.
-    halved_below_mm: float = Field(1.3, ge=0, le=1.9)  # such voxels are paired for what is smooth
+    halved_below_mm: NonNegative = 1.3  # such voxels are paired for what is smooth
     noisy_below_mm: NonNegative = 1.9  # such voxels get a median filter
     samples: tuple[Count, Count] = (450_000, 30)  # of the grid, for a level and spread; the fewest for one
     dither: NonNegative = 0.02  # or medians would jump between the levels of a scan that has few

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Semaphore
@@ -16,7 +16,7 @@ from nibabel.spatialimages import SpatialImage
 from rvae_mri.config import Settings
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.detector.weights import read_weights, write_model
-from rvae_mri.geometry import Grid, Volume
+from rvae_mri.geometry import Array, Volume
 from rvae_mri.inference.doubt import doubt
 from rvae_mri.inference.lesions import Lesion, measure_load
 from rvae_mri.inference.mask import lesion_kinds, lesion_mask
@@ -33,7 +33,6 @@ from rvae_mri.study.given import subject_of
 from rvae_mri.training.devices import enough_memory, resolve_device
 
 _GPU_TURNS = Semaphore(2)  # more threads than this would only fill the card's memory
-ZONES_MM = 1.9  # the least voxel size that zones are found at; the template's tissues are at 2 mm
 
 
 @dataclass(frozen=True)
@@ -137,8 +136,7 @@ class Detector:
         threshold = self.card.threshold_for(threshold)
         turn = _GPU_TURNS if self.device.type == "cuda" else nullcontext()
         with turn, stage("inference"), enough_memory("Use --device cpu, or train with a coarser spacing_mm."):
-            healthy, heat, darker = (part.cpu().numpy() for part in self.method.maps(prepared))
-            places = locate(prepared, self.settings, self.device)
+            healthy, heat, darker, places = self._predict(prepared)
         with stage("filtering"):
             scores, region = prepared.to_input(heat), prepared.region.data.astype(np.uint8)
             mask = lesion_mask(scores, prepared.region, threshold)
@@ -157,6 +155,12 @@ class Detector:
         flags += (UNDERTRAINED,) * self.training.undertrained
         return Detection(volumes, flags, prepared.notes, places, threshold, prepared.measures)
 
+    def _predict(self, prepared: Prepared) -> tuple[Array, Array, Array, Places]:
+        """Nothing is left on the device."""
+        maps = self.method.maps(prepared)
+        healthy, heat, darker = (part.cpu().numpy() for part in (maps.healthy, maps.heat, maps.darker))
+        return healthy, heat, darker, locate(prepared, self.settings, maps.scan)
+
 
 def _missed_kinds(contrasts: tuple[str, ...], polarity: str) -> tuple[str, ...]:
     """A flag where an empty mask says little. ADC alone always gets it: only raised values are sought."""
@@ -166,13 +170,8 @@ def _missed_kinds(contrasts: tuple[str, ...], polarity: str) -> tuple[str, ...]:
     return ()
 
 
-def locate(prepared: Prepared, settings: Settings, device: torch.device | str = "cpu") -> Places:
+def locate(prepared: Prepared, settings: Settings, scan: Scan | None = None) -> Places:
     """The subject's zones, which take no network."""
-    steps = np.ceil(ZONES_MM / prepared.grid.spacing_mm).astype(int)
-    every: tuple[Any, ...] = (..., *(slice(None, None, step) for step in steps))
-    images, brain = (np.ascontiguousarray(array[every]) for array in (prepared.images, prepared.brain))
-    grid = Grid(brain.shape, prepared.grid.affine * [*steps, 1])
-    scan = Scan(
-        replace(prepared, images=images, brain=brain, grid=grid), settings.evidence, torch.device(device)
-    )
-    return Places(prepared.anatomy, find_zones(grid, scan.positions_mm, scan.ventricles > 0.5))
+    scan = scan or Scan(prepared, settings.evidence, torch.device("cpu"))
+    ventricles = scan.halving.pick(scan.ventricles) > 0.5
+    return Places(prepared.anatomy, find_zones(scan.halving.grid, scan.positions_mm, ventricles))

@@ -138,7 +138,7 @@ class DefaultMethod(Method[Patches, LesionBatch]):
         own = [self._contrasts.index(name) for name in prepared.contrasts]
         seen = Prediction(seen.healthy[own], seen.lesion)
         scores = self._decided(scan, evidence, seen.lesion) if self.threshold else self._filtered(scan, seen)
-        return Maps(seen.healthy[0], *scores)
+        return Maps(seen.healthy[0], *scores, scan)
 
     def _decided(self, scan: Scan, evidence: dict[str, Evidence], heads: Tensor) -> tuple[Tensor, Tensor]:
         """Where the subject's contrasts show one kind of lesion only, the other looks like it too."""

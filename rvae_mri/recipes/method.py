@@ -13,6 +13,7 @@ from rvae_mri.inference.prediction import Predictor
 from rvae_mri.model.likelihoods import Likelihood
 from rvae_mri.model.objective import Objective, make_likelihood
 from rvae_mri.prepare import Prepared
+from rvae_mri.recipes.scan import Scan
 from rvae_mri.training.beta import Probe
 from rvae_mri.training.devices import seeded
 
@@ -21,13 +22,15 @@ Batch = TypeVar("Batch", bound=tuple[Tensor, ...])
 
 
 class Maps(NamedTuple):
-    """Each is (X, Y, Z) on the working grid."""
+    """Each volume is (X, Y, Z) on the working grid."""
 
     healthy: Tensor
     """The reference contrast without its lesions."""
     heat: Tensor
     darker: Tensor
     """Positive where a lesion would be a dark one."""
+    scan: Scan | None = None
+    """If the method made one."""
 
 
 class Method(ABC, Generic[Patches, Batch]):
