@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # From malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8
 # Where glibc's own adjustment of these ends once large blocks have been freed; any `mallopt` stops it.
 USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
-KEEPING = USUAL | {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
+# A thread's own arena is made of 64 MiB mappings, which go back to the kernel whatever the other settings.
+KEEPING = USUAL | {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1, M_ARENA_MAX: 1}
 
 
 @contextmanager

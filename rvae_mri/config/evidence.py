@@ -33,7 +33,7 @@ class EvidenceSettings(Section):
     # Healthy tissue. Intensities, here and below, are shares of the tissue's.
     halved_below_mm: NonNegative = 1.3  # such voxels are paired for what is smooth
     noisy_below_mm: NonNegative = 1.9  # such voxels get a median filter
-    samples: tuple[Count, Count] = (450_000, 30)  # of the grid, for a level and spread; the fewest for one
+    samples: tuple[Count, Count] = (140_000, 30)  # of the grid, for a level and spread; the fewest for one
     dither: NonNegative = 0.02  # or medians would jump between the levels of a scan that has few
     healthy_z: Positive = 2.5
     trimmings: Count = 4
@@ -79,6 +79,7 @@ class EvidenceSettings(Section):
     pool_gate: Gate = (0.5, 0.05)  # share of fluid, within `fluid_mm`, in a pool as against a sulcus
     unlit_gate: Gate = (0.45, 0.05)  # share of a slice that is dark where it has lost its signal
     hollow_blur_mm: Positive = 3.0
+    hollow_least: Fraction = 0.1  # hollowness that some place must have for cavities to be sought
     hollow_widths: Pair = (0.05, 1.0)  # of `hollow_share` and `hollow_mm`
 
     # What the network is shown of the mirror.

@@ -41,13 +41,14 @@ class PreparationSettings(Section):
     same_start_mm: NonNegative = 2.0  # registration does not search again from so near its result
 
     # The template fit.
+    fit_scale_voxels: Count = 300_000  # about so many of the grid give each scan's scale
     fit_cell_mm: Pair = (7.0, 3.5)  # the coarse lattice, and the fine one
     fit_margin_mm: Positive = 10.0  # around the brain
     fit_fewest: int = Field(1000, ge=4)  # fine cells of brain, below which the template is only placed
     fit_facets: Count = 12  # of the brain's hull, the largest, are tried as faces where the scan ended
     # A face's outermost layer over the largest parallel one is under 0.25 in whole brains, over 0.7 in cut.
     fit_face: tuple[Positive, Fraction] = (6.0, 0.4)  # the layers' thickness in mm, and the least such share
-    fit_steps: tuple[Count, Count, Count] = (10, 10, 10)  # each stage of the affine; coarse warp; fine warp
+    fit_steps: tuple[Count, Count, Count] = (10, 10, 6)  # each stage of the affine; coarse warp; fine warp
     fit_brightest: Positive = 3.5  # scans are clipped here
     fit_inside: tuple[Fraction, Fraction] = (0.9, 0.7)  # brain's and template's share of a cell of tissue
     fit_least: Triple = (0.05, 0.007, 0.02)  # brain's share of a cell; a tissue's prior; a scan's deviation
@@ -64,7 +65,7 @@ class PreparationSettings(Section):
     warp_blur_mm: Triple = (4.0, 1.5, 2.2)  # of the template on each lattice; of the scans
     warp_coarser: Positive = 1.6  # how much smoother the coarse warp is
     warp_update_mm: Positive = 7.0  # smoothing of each step
-    warp_step: Triple = (1.5, 0.3, 0.02)  # its gain; its damping by the mean curvature, and by a constant
+    warp_step: Triple = (1.2, 0.3, 0.02)  # gain (at 1.5 it swings); damping by mean curvature; by a constant
     warp_ventricle_mm: Pair = (12.0, 3.0)  # reach of the supple part, and width of its edge
     warp_lesion: Pair = (8.0, 1.5)  # width in mm of a misfit that is a lesion; squared error that halves it
     warp_fluid: tuple[Fraction, Positive] = (0.8, 0.4)  # cosine of a misfit to fluid; power of its weight

@@ -140,7 +140,7 @@ class Detector:
         with stage("filtering"):
             scores, region = prepared.to_input(heat), prepared.region.data.astype(np.uint8)
             mask = lesion_mask(scores, prepared.region, threshold)
-            dark = (prepared.to_input(darker).data > 0) if darker.any() else False
+            dark = (prepared.to_input(darker).data > 0) if darker.max() > 0 else False
             polarity = scores.holding(region + dark)  # `BRIGHT` in the region, or one more, `DARK`
             volumes = {
                 "heatmap": scores,

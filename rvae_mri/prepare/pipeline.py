@@ -139,7 +139,10 @@ def _anatomy_and_bias(
     from rvae_mri.prepare.misfit import judge_fit
     from rvae_mri.prepare.template_fit import fit_template
 
-    scales = intensity.find_scales(images, "tissue")
+    samples = {
+        name: image.ravel()[:: image.size // settings.fit_scale_voxels | 1] for name, image in images.items()
+    }
+    scales = intensity.find_scales(samples, "tissue")
     fields = {name: bias_field(images[name], settings) for name in biased}
     levelled = [image / scales[name] for name, image in images.items()]
     for name, image in zip(images, levelled, strict=True):

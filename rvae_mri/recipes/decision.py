@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rvae_mri import filters
 from rvae_mri.config import DecisionSettings
+from rvae_mri.geometry import bounding_box
 from rvae_mri.inference.lesions import label_lesions
 from rvae_mri.recipes.evidence import Evidence
 from rvae_mri.recipes.scan import Scan
@@ -25,9 +26,10 @@ class _Pieces:
     """The connected pieces of a mask. Figures are by piece; piece 0 has no voxels."""
 
     def __init__(self, mask: Tensor, voxel_ml: float):
-        labels, self._count = label_lesions(mask.cpu().numpy())
+        found = mask.cpu().numpy()
+        labels, self._count = label_lesions(found[bounding_box(found)])
         self._voxels, self._shape, self._voxel_ml = mask.flatten().nonzero()[:, 0], mask.shape, voxel_ml
-        self._labels = torch.from_numpy(labels).to(mask.device).flatten()[self._voxels].long()
+        self._labels = torch.from_numpy(labels[labels > 0]).to(self._voxels)
 
     def peak(self, volume: Tensor) -> Tensor:
         values = volume.flatten()[self._voxels].float()

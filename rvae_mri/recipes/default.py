@@ -107,7 +107,9 @@ class DefaultMethod(Method[Patches, LesionBatch]):
         return examples.suspects(scan, evidence, self.settings)
 
     def evidence(self, scan: Scan) -> dict[str, Evidence]:
-        found = self._witnesses(scan).items()
+        """For the first kind that is sought, and for the other if there can be any."""
+        first, *others = self._witnesses(scan).items()
+        found = [first, *((kind, witness) for kind, witness in others if not witness.is_blank)]
         return {kind: witness.evidence(self._usual(kind, witness.contrasts[0])) for kind, witness in found}
 
     def batch(self, patches: Patches, generator: Generator) -> LesionBatch:

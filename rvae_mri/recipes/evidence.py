@@ -43,6 +43,7 @@ class Contrasting:
 
     scan: Scan
     contrasts: Sequence[str]
+    is_blank = False
 
     @cached_property
     def z(self) -> Tensor:
@@ -149,6 +150,11 @@ class LikeFluid:
         sides = self.scan.hemispheres
         return sides.spread_out(sides.mean(self._z, self.scan.settings.wet_peak_mm))
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether no place is hollow enough to start a cavity, as in most subjects."""
+        return self.cavities_only and float(self._hollow.max()) < self.scan.settings.hollow_least
+
     def evidence(self, usual: Tensor) -> Evidence:
         """The mirror's excuse has a limit, because contusions come in pairs."""
         scan, settings, (usual_z, most_z) = self.scan, self.scan.settings, self.scan.settings.wet_usual_z
@@ -160,10 +166,11 @@ class LikeFluid:
             return found
         pooled = scan.fine(scan.local_mean(scan.coarse(scan.fluid), settings.fluid_mm))  # low along a sulcus
         change = change.mul_(scan.fluid).mul_(gate(pooled, *settings.pool_gate))
-        return found._replace(change=change, seed=self._hollow())
+        return found._replace(change=change, seed=scan.fine(self._hollow))
 
+    @cached_property
     def _hollow(self) -> Tensor:
-        """From 0 to 1: the middle of a pool of fluid that is wider and deeper than a sulcus.
+        """Coarse, from 0 to 1: the middle of a pool of fluid that is wider and deeper than a sulcus.
 
         A slice that is dark throughout has lost its signal, as the last of a stack can.
         """
@@ -173,8 +180,8 @@ class LikeFluid:
             for part in (scan.inside, scan.fluid * self._outside_ventricles)
         )
         unlit = gate(misplaced.sum((0, 1)) / (tissue.sum((0, 1)) + 1), *settings.unlit_gate)
-        share = scan.fine(scan.halving.blur(misplaced * (1 - unlit), settings.hollow_blur_mm))
-        deep = scan.fine(gate(depth_mm, settings.hollow_mm, settings.hollow_widths[1]))
+        share = scan.halving.blur(misplaced * (1 - unlit), settings.hollow_blur_mm)
+        deep = gate(depth_mm, settings.hollow_mm, settings.hollow_widths[1])
         return gate(share, settings.hollow_share, settings.hollow_widths[0]).mul_(deep)
 
 

@@ -59,28 +59,32 @@ def context_channels(contrasts: int) -> int:
 
 def stacked(scan: Scan, volumes: Mapping[str, Tensor], contrasts: Sequence[str]) -> Tensor:
     """One channel for each of the model's contrasts, blank for those that the subject lacks."""
-    blank = torch.zeros_like(scan.brain, dtype=torch.float16)
-    return torch.stack([volumes[name].half() if name in volumes else blank for name in contrasts])
+    channels = scan.inside.new_empty(len(contrasts), *scan.brain.shape, dtype=torch.float16)
+    for channel, name in zip(channels, contrasts, strict=True):
+        channel[:] = volumes.get(name, 0)
+    return channels
 
 
 def context_of(scan: Scan, evidence: Mapping[str, Evidence], contrasts: Sequence[str]) -> Context:
     (grey, white, _, depth_mm, ventricle_mm), (x, y, z) = scan.tissues, scan.positions_mm
     place = [white, grey, (depth_mm / 20).clamp(-0.5, 1.5), (1 - ventricle_mm / 15).clamp(min=0)]
     place += [x.abs() / 50, (y + 20) / 70, z / 60]
-    excuse = next(iter(evidence.values())).excuse
+    excuse, inside = next(iter(evidence.values())).excuse, scan.inside.half()
     return Context(
         expected=stacked(scan, {name: scan[name].expected for name in scan.images}, contrasts),
         spread=stacked(scan, {name: scan[name].spread for name in scan.images}, contrasts),
-        mirror=stacked(scan, {name: _mirror(scan, name) for name in scan.images}, contrasts),
-        excuse=((2 - 2 / excuse) * scan.inside).half()[None],
-        place=torch.stack([(scan.fine(channel) * scan.inside).half() for channel in place]),
+        mirror=scan.fine(torch.stack([_mirror(scan, name) for name in contrasts]).half()).mul_(inside),
+        excuse=(2 - 2 / excuse).half().mul(inside)[None],
+        place=scan.fine(torch.stack(place).half()).mul_(inside),
     )
 
 
 def _mirror(scan: Scan, contrast: str) -> Tensor:
+    if contrast not in scan.images:
+        return torch.zeros_like(scan.tissues.grey)
     sides, (most_z, blur_mm) = scan.hemispheres, scan.settings.mirror
     means = sides.mean(scan.coarse(scan[contrast].z.clamp_(-most_z, most_z)), blur_mm)
-    return scan.fine(sides.twin(means) / 3) * scan.inside
+    return sides.twin(means) / 3
 
 
 def suspects(scan: Scan, evidence: Mapping[str, Evidence], settings: Settings) -> tuple[Tensor, Tensor]:

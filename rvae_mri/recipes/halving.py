@@ -49,7 +49,7 @@ class Halving:
             fine = coarse.new_empty(*coarse.shape[:axis], length, *coarse.shape[axis:][1:])
             _every_other(fine, axis, 0).copy_(coarse.narrow(axis, 0, (length + 1) // 2))
             sides = (coarse.narrow(axis, start, length // 2) for start in (0, 1))
-            _every_other(fine, axis, 1).copy_(next(sides).lerp(next(sides), 0.5))
+            torch.lerp(next(sides), next(sides), 0.5, out=_every_other(fine, axis, 1))
             coarse = fine
         return coarse
 

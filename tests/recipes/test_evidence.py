@@ -67,6 +67,14 @@ def test_nothing_is_found_in_a_cohort_with_no_lesion(settings, healthy, count):
         assert sum(mask.sum() for mask in lesions(method, one).values()) * one.grid.voxel_ml < 1
 
 
+def test_a_cavity_is_found_beside_a_bright_lesion_and_none_is_sought_without_one(settings, healthy):
+    method, cavity = surveyed(settings, healthy), ball(healthy[0], (30, -10, 28), 13)
+    bright = changed(healthy[0], ball(healthy[0], WHITE_MATTER, 10), flair=0.6)
+    assert lesions(method, bright).keys() == {"bright"}
+    found = lesions(method, changed(bright, cavity, flair=-0.75, t1=-0.8, t2=1.2))
+    assert found["dark"][cavity].mean() > 0.8 and found["bright"].any()
+
+
 def test_a_flat_scan_has_no_suspects(settings, healthy):
     flat = replace(healthy[0], images=(healthy[0].images != 0).astype("float16"))
     scan = Scan(flat, settings.evidence, CPU)
