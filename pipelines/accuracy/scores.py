@@ -14,7 +14,7 @@ from rvae_mri.geometry import Array, Volume
 from rvae_mri.inference.median import median_filter
 from rvae_mri.parallel import parallel_map
 from rvae_mri.prepare import prepare
-from rvae_mri.scoring.baseline import baseline_contrasts
+from rvae_mri.scoring.baseline import CUBES, baseline_contrasts
 from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.scoring.overlap import dice
 from rvae_mri.scoring.subject import BaselineKey, Case, SubjectScores, score_subject
@@ -57,7 +57,7 @@ def _score(detector: Detector, subject: Subject, cache: Path, baselines: list[st
         return Scored(figures | _reconstruction(scan, maps, np.zeros_like(mask.data)), None)
     case = Case(subject, subject.lesion_mask, prepared.motions)
     truth, ignored = case.truth(region.grid)
-    plain = case.baselines(baselines, {reference: scan}, region)
+    plain = case.baselines(dict.fromkeys(baselines, CUBES), {reference: scan}, region)
     voxels = score_subject(maps["heatmap"].data, mask, region.data, truth, ignored, plain)
     figures |= {"dice": voxels.measures["dice"], "lesion_f1": voxels.measures["lesion_f1"]}
     if true_ml := voxels.measures["true_volume_ml"]:

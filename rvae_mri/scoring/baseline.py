@@ -12,6 +12,7 @@ from rvae_mri.inference.median import median_filter
 from rvae_mri.prepare.intensity import median
 from rvae_mri.resample import resample
 
+CUBES = SMALL, LARGE = 3, 5
 LEVELS, EVEN_LEVELS = 256, 32
 """That the larger cube's medians are rounded to, and how many of those are evenly spread."""
 SAMPLE = 30_000
@@ -23,7 +24,9 @@ def baseline_contrasts(available: Collection[str]) -> list[str]:
     return usual or sorted(available, key=lambda name: (-abs(CONTRASTS[name].bright), name))[:1]
 
 
-def baseline_maps(scan: Volume, contrast: str, region: Volume) -> dict[int, Array]:
+def baseline_maps(
+    scan: Volume, contrast: str, region: Volume, cubes: Collection[int] = CUBES
+) -> dict[int, Array]:
     """A score on the boolean `region`'s grid for each size of cube, negated where lesions are dark.
 
     The cube is in the scan's own voxels, so that a coarse DWI is filtered as well under a fine FLAIR.
@@ -37,14 +40,22 @@ def baseline_maps(scan: Volume, contrast: str, region: Volume) -> dict[int, Arra
     wanted = region.data if on_grid else scan.data != 0
     box = bounding_box(wanted, margin=2)
     sign = 1 if CONTRASTS[contrast].bright > 0 else -1
-    small = median_filter(scan.data[box], (3, 3, 3), wanted[box])
-    large = _rounded_median(scan.data[box], 5, wanted[box], small.T[wanted[box].T], sign)
     maps = {}
-    for cube, medians in ((3, small), (5, large)):
+    for cube, medians in _medians(scan.data[box], wanted[box], cubes, sign).items():
         scores = np.zeros_like(scan.data, np.float32)
         np.multiply(medians, np.float32(sign / level), out=scores[box])
         maps[cube] = scores if on_grid else resample(scan.holding(scores), region.grid)
     return maps
+
+
+def _medians(values: Array, wanted: Array, cubes: Collection[int], sign: int) -> dict[int, Array]:
+    """The large cube's levels follow the small one's medians, of which a sample will do."""
+    step = 1 if SMALL in cubes or not wanted[::2, ::2].any() else 2
+    some = wanted[::step, ::step]
+    medians = {SMALL: median_filter(values[::step, ::step], (SMALL,) * 3, some)}
+    if LARGE in cubes:
+        medians[LARGE] = _rounded_median(values, LARGE, wanted, medians[SMALL].T[some.T], sign)
+    return {cube: medians[cube] for cube in cubes}
 
 
 def _rounded_median(values: Array, cube: int, wanted: Array, smoothed: Array, sign: int) -> Array:

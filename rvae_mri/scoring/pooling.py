@@ -70,6 +70,9 @@ class CohortScores:
             "baselines": baselines,
         }
 
+    def best_cubes(self) -> dict[str, list[int]]:
+        return {contrast: [cube] for contrast, (cube, _) in self._best().items()}
+
     def _best(self) -> dict[str, tuple[int, VoxelScores]]:
         """For each contrast that every subject has, the cube with the higher AUPRC."""
         complete = {key: scores for key, scores in self._baselines.items() if len(scores) == len(self)}

@@ -1,6 +1,6 @@
 """One subject's maps against its true mask."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from rvae_mri.scoring.record import Measures, defined
 from rvae_mri.study import Source, Subject, read_grid, read_lesion_mask, read_volume
 
 BaselineKey = tuple[str, int]  # the contrast, and the size of the median's cube
+Cubes = Mapping[str, Collection[int]]  # the sizes to try on each contrast
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,17 @@ class Case:
         return read_lesion_mask(self.lesion_mask, grid)
 
     def baselines(
-        self, contrasts: list[str], already_read: Mapping[str, Volume], analysed: Volume
+        self, cubes: Cubes, already_read: Mapping[str, Volume], analysed: Volume
     ) -> dict[BaselineKey, Array]:
         """A scan that is missing or unusable costs the cohort that baseline, and nothing else."""
         maps: dict[BaselineKey, Array] = {}
-        for contrast in (name for name in contrasts if name in self.subject.images):
+        for contrast in (name for name in cubes if name in self.subject.images):
             try:
                 scan = already_read.get(contrast) or read_volume(self.subject.images[contrast])
                 if contrast in self.motions:
                     scan = moved(scan, self.motions[contrast])
-                maps |= {(contrast, cube): m for cube, m in baseline_maps(scan, contrast, analysed).items()}
+                filtered = baseline_maps(scan, contrast, analysed, cubes[contrast])
+                maps |= {(contrast, cube): scores for cube, scores in filtered.items()}
             except SubjectError as error:
                 log.warning("%s: %s", self.subject.id, error)
         return maps

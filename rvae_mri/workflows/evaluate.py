@@ -1,7 +1,7 @@
 """Scoring the maps in an output folder against a study's lesion masks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,15 +21,16 @@ from rvae_mri.parallel import each_subject
 from rvae_mri.progress import Progress, counted, log, silent, stage
 from rvae_mri.report.curves import write_curves
 from rvae_mri.report.layers import write_outline
-from rvae_mri.scoring.baseline import baseline_contrasts
-from rvae_mri.scoring.pooling import Evaluation
+from rvae_mri.scoring.baseline import CUBES, baseline_contrasts
+from rvae_mri.scoring.pooling import CohortScores, Evaluation
 from rvae_mri.scoring.record import Metrics
-from rvae_mri.scoring.subject import Case, SubjectScores, read_maps, score_subject
+from rvae_mri.scoring.subject import Case, Cubes, SubjectScores, read_maps, score_subject
 from rvae_mri.study import Study, load_study, read_volume
 from rvae_mri.study.identity import portable
 from rvae_mri.study.review import read_reviews
 from rvae_mri.workflows.options import Outcome, select
 
+CHOOSING_SUBJECTS = 32
 Records = dict[str, SubjectRecord]  # by subject; another tool's maps come with none
 
 
@@ -178,8 +179,10 @@ def _score_cases(
 ) -> Evaluation:
     contrasts = baseline_contrasts({name for case in cases for name in case.subject.images})
     evaluation = Evaluation(contrasts)
-    score = partial(_score_case, folder=folder, records=records, contrasts=contrasts)
-    for case, outcome in counted(each_subject(score, cases, workers), "Scoring", len(cases), progress):
+    score = partial(_score_case, folder=folder, records=records)
+    for case, outcome in counted(
+        _outcomes(score, cases, contrasts, workers), "Scoring", len(cases), progress
+    ):
         subject, record = case.subject, records.get(case.subject.id)
         if isinstance(outcome, SubjectError):
             evaluation.failed[subject.id] = portable(str(outcome), study.root, folder.root)
@@ -192,7 +195,26 @@ def _score_cases(
     return evaluation
 
 
-def _score_case(case: Case, folder: ResultFolder, records: Records, contrasts: list[str]) -> SubjectScores:
+def _outcomes(
+    score: Callable[[Case, Cubes], SubjectScores],
+    cases: list[Case],
+    contrasts: list[str],
+    workers: int | None,
+) -> Iterator[tuple[Case, SubjectScores | SubjectError]]:
+    """In order. In a large cohort, subjects from all along it choose the baselines' cubes for the rest."""
+    cubes: dict[str, Collection[int]] = dict.fromkeys(contrasts, CUBES)
+    tried, trial, step = {}, CohortScores(), len(cases) // CHOOSING_SUBJECTS
+    for case, outcome in each_subject(
+        lambda case: score(case, cubes), cases[::step] if step > 1 else [], workers
+    ):
+        if not isinstance(outcome, SubjectError):
+            tried[case.subject.id] = outcome
+            trial.add(case.subject.person, outcome)
+    cubes |= trial.best_cubes()
+    return each_subject(lambda case: tried.pop(case.subject.id, None) or score(case, cubes), cases, workers)
+
+
+def _score_case(case: Case, cubes: Cubes, folder: ResultFolder, records: Records) -> SubjectScores:
     subject, record = case.subject, records.get(case.subject.id)
     reference = record.reference if record and record.reference in subject.images else None
     with stage("reading"):
@@ -200,9 +222,9 @@ def _score_case(case: Case, folder: ResultFolder, records: Records, contrasts: l
             raise SubjectError(f"{subject.images[reference].path} has changed since detection. Detect again.")
         maps = read_maps({name: folder.map_file(subject.id, name) for name in ("heatmap", "mask", "region")})
         truth, ignored = case.truth(maps["heatmap"].grid)
-        scans = {name: read_volume(subject.images[name]) for name in contrasts if name == reference}
+        scans = {name: read_volume(subject.images[name]) for name in cubes if name == reference}
     with stage("filtering"):
-        baselines = case.baselines(contrasts, scans, maps["region"])
+        baselines = case.baselines(cubes, scans, maps["region"])
     with stage("metrics"):
         heatmap, analysed = maps["heatmap"].data, maps["region"].data
         scores = score_subject(heatmap, maps["mask"], analysed, truth, ignored, baselines)

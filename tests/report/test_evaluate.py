@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import nibabel
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn import metrics as sklearn
 from rvae_mri.errors import RvaeError, StudyError
 from rvae_mri.geometry import Volume
 from rvae_mri.outputs.summary import write_summary
+from rvae_mri.scoring.baseline import baseline_maps
 from rvae_mri.study import Source, read_lesion_mask, read_volume, write_volume
 from rvae_mri.workflows.evaluate import evaluate
 
@@ -51,6 +53,21 @@ def test_figures_match_sklearn_on_the_exported_maps(pair):
     assert (metrics["trained_on"], metrics["held_out"]["subject_dice"]) == (["a"], pytest.approx(dices[1]))
     assert 0.5 < metrics["baselines"]["flair"]["voxel_auprc"] < 1
     assert pair.folder.roc_file.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_large_cohort_gets_the_baseline_that_some_of_it_chose(bench, monkeypatch):
+    for name in "abcdef":
+        bench.add(name)
+    everyone = run(bench)
+    monkeypatch.setattr("rvae_mri.workflows.evaluate.CHOOSING_SUBJECTS", 2)
+    filtering = Mock(wraps=baseline_maps)
+    monkeypatch.setattr("rvae_mri.scoring.subject.baseline_maps", filtering)
+    found = run(bench)
+    assert [len(call.args[3]) for call in filtering.call_args_list] == [2, 2, 1, 1, 1, 1]
+    chosen, expected = found["baselines"]["flair"], everyone["baselines"]["flair"]
+    assert chosen["cube_voxels"] == expected["cube_voxels"]
+    assert chosen["voxel_auprc"] == pytest.approx(expected["voxel_auprc"], abs=0.003)
+    assert list(found["subjects"].items()) == list(everyone["subjects"].items())
 
 
 def test_a_folder_of_nothing_but_maps_is_scored(pair):

@@ -42,12 +42,14 @@ def test_is_exact_for_a_scan_of_few_grey_levels(scan, contrast, sign):
         np.testing.assert_allclose(maps[cube], expected * brain, rtol=1e-6)
 
 
-def test_rounding_costs_a_small_lesion_little_precision_even_beside_a_hot_voxel():
+@pytest.mark.parametrize("cubes", [(3, 5), (5,)])
+def test_rounding_costs_a_small_lesion_little_precision_even_beside_a_hot_voxel(cubes):
     data = np.random.default_rng(0).normal(100, 20, (60, 60, 60)).astype(np.float32)
     truth = ndimage.distance_transform_edt(np.pad([[[0]]], (30, 29), constant_values=1)) < 8
     data[truth] += 12
     data[5, 5, 5] = 1e9
-    rounded = baseline_maps(Volume(data, np.eye(4)), "flair", Volume(np.ones_like(truth), np.eye(4)))[5]
+    region = Volume(np.ones_like(truth), np.eye(4))
+    rounded = baseline_maps(region.holding(data), "flair", region, cubes)[5]
     exact, found = VoxelScores(), VoxelScores()
     exact.add(median_filter(data, (5, 5, 5)), truth)
     found.add(rounded, truth)
