@@ -48,7 +48,7 @@ class TrainingSettings(Section):
     weight_decay: NonNegative = Field(0.01, description="AdamW's weight decay.")
     clip_norm: NonNegative = Field(5.0, description="Largest gradient norm; 0 does not clip.")
     precision: Literal["auto", "float32"] = Field("auto", description="`auto` is bf16 where it is native.")
-    compile: bool = Field(False, description="Use `torch.compile`. No faster on a CPU.")
+    compile: bool = Field(False, description="Use `torch.compile`. It seldom pays on a CPU.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of every random choice.")
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pixel_shuffle
 
-from rvae_mri.model.vae import Output, draw_latent
+from rvae_mri.model.vae import Output, latent_from
 
 WIDTH_FACTORS = (1, 2, 3, 4)
 STRIDE = 2 ** len(WIDTH_FACTORS)
@@ -63,7 +63,7 @@ class Multiscale(nn.Module):
         logits: int = 1,
     ):
         super().__init__()
-        self.channels, self.slices, self.logits = channels, slices, logits
+        self.channels, self.slices, self.latent, self.logits = channels, slices, latent, logits
         in_channels, out_channels = channels * slices + context, channels * parameter_count
         widths = [width * factor for factor in WIDTH_FACTORS]
         entries = [_Block(in_channels, width, 4, 2), *(_Block(a, b, 3, 2) for a, b in pairwise(widths))]
@@ -85,8 +85,19 @@ class Multiscale(nn.Module):
         self.register_buffer("level", level[:, None, None], False)
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
-        stack, context = x.tensor_split([self.channels * self.slices], 1)
         layout = torch.contiguous_format if next(self.parameters()).is_contiguous() else torch.channels_last
+        return self._forward(x, self._noises(x, generator) if generator else {}, layout)
+
+    def _noises(self, x: Tensor, generator: Generator) -> dict[int, Tensor]:
+        """All at once, because each use of a generator ends a graph of `torch.compile`."""
+        sides = {scale: [n >> scale + 1 for n in x.shape[2:]] for scale in reversed(range(len(self.encoder)))}
+        return {
+            scale: torch.randn(len(x), self.latent, *size, generator=generator, device=x.device)
+            for scale, size in sides.items()
+        }
+
+    def _forward(self, x: Tensor, noises: dict[int, Tensor], layout: torch.memory_format) -> Output:
+        stack, context = x.tensor_split([self.channels * self.slices], 1)
         x, features = (x - self.level).contiguous(memory_format=layout), []
         for layer in self.encoder:
             x = layer(x)
@@ -94,8 +105,8 @@ class Multiscale(nn.Module):
         kl = x.new_zeros(len(x), dtype=torch.float32)
         for scale in reversed(range(len(features))):
             z, log_variance = self.posteriors[scale](features[scale]).chunk(2, 1)
-            if generator or torch.is_grad_enabled():
-                z, own = draw_latent(z, log_variance + INITIAL_LOG_VARIANCE, generator)
+            if noises or torch.is_grad_enabled():
+                z, own = latent_from(noises.get(scale), z, log_variance + INITIAL_LOG_VARIANCE)
                 kl = kl + own
             embedded = self.embeddings[scale](z)
             if scale < len(self.narrowings):

@@ -20,13 +20,15 @@ def draw_latent(
     mean: Tensor, log_variance: Tensor, generator: torch.Generator | None
 ) -> tuple[Tensor, Tensor]:
     """A reparameterised draw of z (its mean without a generator), and each sample's KL from N(0, I)."""
+    noise = torch.randn(mean.shape, generator=generator, device=mean.device) if generator else None
+    return latent_from(noise, mean, log_variance)
+
+
+def latent_from(noise: Tensor | None, mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
     mean, log_variance = mean.float(), log_variance.float().clamp(*LOG_VARIANCE_RANGE)
     variance = log_variance.exp()
     kl = 0.5 * (mean.square() + variance - 1 - log_variance).sum(tuple(range(1, mean.ndim)))
-    if generator is None:
-        return mean, kl
-    noise = torch.randn(mean.shape, generator=generator, device=mean.device)
-    return torch.addcmul(mean, variance.sqrt(), noise), kl
+    return mean if noise is None else torch.addcmul(mean, variance.sqrt(), noise), kl
 
 
 class VectorVae(nn.Module):
