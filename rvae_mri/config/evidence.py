@@ -1,11 +1,22 @@
 """The settings that turn a prepared scan into evidence, and evidence into lesions."""
 
-from pydantic import Field
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from rvae_mri.config.section import Count, Fraction, NonNegative, Positive, Section
 
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if any(low >= high for low, high in pairwise(values)):
+        raise ValueError("each must be above the one before")
+    return values
+
+
 Pair = tuple[Positive, Positive]
-Range = tuple[float, float]
+Knots = Annotated[tuple[float, ...], AfterValidator(_rising)]
+Range = Annotated[Knots, Field(min_length=2, max_length=2)]
 Gate = tuple[float, Positive]
 """Where a soft step is one half, and its width."""
 
@@ -39,7 +50,7 @@ class EvidenceSettings(Section):
     trimmings: Count = 4
     tissue: tuple[Fraction, float] = (0.25, 3.0)  # most fluid, and least depth in mm, in the template
     grey_prior: tuple[Positive, Positive, Positive] = (0.02, 0.01, 1.5)  # added to grey; to weight; blur, mm
-    grey_shares: tuple[float, float, float] = (0.1, 0.45, 0.8)  # in white matter, mixed tissue, grey matter
+    grey_shares: Knots = Field((0.1, 0.45, 0.8), min_length=3, max_length=3)  # white matter, mixed, grey
     grey_ranges: tuple[Range, Range, Range] = ((0, 0.2), (0.3, 0.6), (0.65, 1))
     fluid_level: tuple[Fraction, Positive, Positive] = (0.8, 0.7, 0.5)  # its prior; change if none; least
     fluid_gate: Gate = (0.5, 1 / 15)  # as a share of that level
@@ -63,16 +74,18 @@ class EvidenceSettings(Section):
     adc_width: Positive = 1 / 15
 
     # Where lesions look like fluid.
-    wet_change: Range = (-0.1, 0.3)  # the least change that counts, and the most beyond fluid's
+    wet_change: tuple[float, float] = (-0.1, 0.3)  # the least change that counts, and the most beyond fluid's
     wet_margin_mm: tuple[float, float, float] = (
         3.0,
         3.0,
         4.0,
     )  # from: surface; ventricles; those, if healthy
+    wet_width_mm: Positive = 1.0  # of the first
     wet_shading: Pair = (0.5, 0.3)  # its scale, as a share of `shading_mm`; most change that counts in it
     wetness: Pair = (0.25, 3.5)  # grey matter's, beside fluid's 1; blur in mm
-    wetness_edges: tuple[float, ...] = (0, 0.06, 0.12, 0.2, 0.3, 0.45, 1)  # of the ranges that are compared
-    wetness_knots: tuple[float, ...] = (0.04, 0.09, 0.16, 0.25, 0.37, 0.55)  # each one's usual wetness
+    # The ranges that are compared, and the usual wetness of each.
+    wetness_edges: Knots = Field((0, 0.06, 0.12, 0.2, 0.3, 0.45, 1), min_length=7, max_length=7)
+    wetness_knots: Knots = Field((0.04, 0.09, 0.16, 0.25, 0.37, 0.55), min_length=6, max_length=6)
     wet_least_spread: Positive = 0.02
     wet_peak_mm: Positive = 1.5
     wet_usual_z: Pair = (1.5, 6.0)  # the `usual_z` here; the most that the mirror counts for
@@ -116,7 +129,7 @@ class DecisionSettings(Section):
     head_band: Positive = 0.15  # around the edge, in which its usual logit is taken
     strongest_z: Positive = 6.0  # more than this above a level adds no more to a piece's weight
     level_range: Pair = (0.05, 1.0)  # the least level; the most that `peak_share` is a share of
-    mass_range_mm: Pair = (1.3, 2.0)  # of the cores' thickness, over which `mass_edge` takes over
+    mass_range_mm: Range = (1.3, 2.0)  # of the cores' thickness, over which `mass_edge` takes over
     near: Pair = (0.1, 0.02)  # share of cores at which nothing is excused; the least at the wider scale
     reached: Pair = (0.2, 2.0)  # the edge may lie where that share is reached so far, or at this evidence
     ratio_most: Positive = 2.0  # to the edge's change
@@ -127,10 +140,10 @@ class DecisionSettings(Section):
 
     spot_blur_mm: Positive = 0.6
     spot_shell_mm: Pair = (1.8, 2.5)  # the voxels that a spot is compared with
+    spot_fewest: Count = 8  # of those
     spot_quantile: Fraction = 0.8  # of those
     spot_noise: NonNegative = 5.0  # it must also stand out by this many times what the median filter removes
     spot_least: tuple[Positive, float] = (0.15, 4.0)  # its change from what is expected; its depth in mm
     spot_t1: Pair = (1.2, 0.6)  # white matter's T1, and what a unit less in the shell costs
     spot_white: Positive = 0.3  # what a shell with none of the template's white matter costs, without a T1
     spot_head: NonNegative = 0.17  # what the logit adds, as a share of its gain on the evidence
-    spot_weight: NonNegative = 0.05  # what a spot counts for against `speck`

@@ -14,6 +14,7 @@ from rvae_mri.model.likelihoods import Likelihood
 from rvae_mri.model.precision import autocast
 
 PIXELS_A_PASS = {"cpu": 2**17, "cuda": 2**22}  # on a CPU, few enough for the features to stay in its cache
+PIXELS_A_CROP = 2**17  # the same on every device, since where a crop lies changes the maps a little
 
 
 class Prediction(NamedTuple):
@@ -49,9 +50,10 @@ class Predictor:
         slices, reach = _sliced(images, plane), self.slices // 2
         _, count, rows, columns = slices.shape
         wanted = np.ones((count, rows, columns), bool) if context is None else slices.any(0).cpu().numpy()
+        pixels = PIXELS_A_PASS[images.device.type] if context is None else PIXELS_A_CROP
         context = slices[:0] if context is None else _sliced(context, plane)
         stacks = pad(slices, (0, 0, 0, 0, reach, reach)).unfold(1, self.slices, 1).movedim(-1, 1)
-        batch, maps = max(PIXELS_A_PASS[images.device.type] // (rows * columns), 1), None
+        batch, maps = max(pixels // (rows * columns), 1), None
         for start in range(0, count, batch):
             chosen = slice(start, start + batch)
             box: tuple[Any, ...] = (..., chosen, *_extent(wanted[chosen]))

@@ -53,7 +53,7 @@ def decide(evidence: Evidence, head: Tensor | None, scan: Scan, settings: Decisi
     logit = evidence.z.new_zeros(())
     if head is not None:
         logit = head.logit(settings.head_least).sub_(settings.head_logit[evidence.like_fluid])
-    trusted = logit.clamp(max=0).mul_(settings.head_gain[0]).add_(1)
+    trusted = logit.clamp(max=0).mul_(settings.head_gain[0]).add_(1).clamp_(min=0)
     strength = (evidence.strength * trusted).mul_(scan.inside)
     return _Decision(evidence._replace(strength=strength), logit, scan, settings).heat()
 
@@ -71,11 +71,13 @@ class _Decision:
         strength = evidence.strength * evidence.seed
         cores = self._cores(strength)
         heat = self._squashed(strength.div_(settings.peak_z)).mul_(THRESHOLD)
-        thickness_mm = _thickness_mm(cores, self.scan.spacing_mm)
-        speck = settings.speck * thickness_mm ** settings.speck_growth[0]
-        if thickness_mm:
-            heat = heat.maximum(self._lesions(cores, thickness_mm, speck))
-        if evidence.bright_on and speck < settings.spot_weight:
+        has_mass = False
+        if thickness_mm := _thickness_mm(cores, self.scan.spacing_mm):
+            grown, masses = self._lesions(cores, thickness_mm)
+            heat = heat.maximum(grown)
+            if has_mass := thickness_mm > settings.mass_thickness_mm and bool(masses.any()):
+                heat = heat.maximum(self._filled(masses))
+        if evidence.bright_on and not (has_mass and settings.speck):
             spots = spot_ratios(self.scan, evidence.bright_on, self.logit, settings)
             heat = heat.maximum(self._squashed(spots))
         return heat
@@ -88,19 +90,16 @@ class _Decision:
         least = max(settings.core_ml[wet], settings.rival_share * wet * float(weight.max()))
         return pieces.mask((pieces.peak(strength) > settings.peak_z) & (weight > least))
 
-    def _lesions(self, cores: Tensor, thickness_mm: float, speck: float) -> Tensor:
-        """The heat of what grows from the cores, and of the voxels that touch it."""
+    def _lesions(self, cores: Tensor, thickness_mm: float) -> tuple[Tensor, Tensor]:
+        """The heat of what grows from the cores and of the voxels that touch it, and its large pieces."""
         settings, changes = self.settings, self.evidence.change[cores]
         rank = int(settings.level_quantile * (len(changes) - 1)) + 1
         level = max(float(changes.kthvalue(rank).values), settings.level_range[0])
         inside = self._inside(cores, self._edge(level, thickness_mm)).mul_(self.scan.inside)
-        within = inside > 1
+        within, speck = inside > 1, settings.speck * thickness_mm ** settings.speck_growth[0]
         lesions, masses = self._judged(within, cores, level, speck)
         around = filters.dilate(lesions, filters.neighbourhood(self.scan.spacing_mm))
-        heat = self._squashed(inside).masked_fill_(~(lesions | (around & ~within)), 0)
-        if thickness_mm > settings.mass_thickness_mm and masses.any():
-            heat = heat.maximum(self._filled(masses))
-        return heat
+        return self._squashed(inside).masked_fill_(~(lesions | (around & ~within)), 0), masses
 
     def _edge(self, level: float, thickness_mm: float) -> float:
         """The scanner blurs a small lesion's edge to near half its height. A mass's oedema fades further."""

@@ -60,8 +60,8 @@ class Contrasting:
         asymmetry = self._asymmetry(mixed)
         strength = (z / excuse).lerp_(z, gate(asymmetry, settings.mass_z, settings.mass_width))
         strength.addcmul_(asymmetry.clamp(low, high).sub_(low), z.clamp(0, 1), value=settings.mass_gain)
-        if "dwi" in self.contrasts and "adc" in scan.images:  # with a high ADC it is no recent stroke
-            strength *= gate(scan["adc"].change, settings.adc_excess, -settings.adc_width)
+        if "dwi" in self.contrasts and "adc" in scan.images:
+            strength *= scan.restricted(scan["adc"].change)
         change = _total([scan[name].change for name in self.contrasts]) / len(self.contrasts)
         return Evidence(strength, z, change, excuse, asymmetry * mixed.clamp(0, 1), self.contrasts[-1])
 
@@ -140,7 +140,8 @@ class LikeFluid:
         )
         change = scan.coarse(self.change.clamp(least, level + beyond).mul_(self._outside_ventricles))
         change -= level * fluid / (grey + white + fluid + 1e-3) * scan.coarse(self._outside_ventricles)
-        smooth = scan.local_mean(change * gate(depth_mm, settings.wet_margin_mm[0], 1), settings.fluid_mm)
+        change *= gate(depth_mm, settings.wet_margin_mm[0], settings.wet_width_mm)
+        smooth = scan.local_mean(change, settings.fluid_mm)
         dry = scan.halving.pick(self.change) < most
         shading = scan.hemispheres.mean(smooth, scale * settings.shading_mm, dry).amin(0)
         return smooth - scan.hemispheres.both(shading.clamp(min=0) if self.cavities_only else shading)
@@ -179,7 +180,9 @@ class LikeFluid:
             (grey + white) * scan.halving.shrink(part)
             for part in (scan.inside, scan.fluid * self._outside_ventricles)
         )
-        unlit = gate(misplaced.sum((0, 1)) / (tissue.sum((0, 1)) + 1), *settings.unlit_gate)
+        *in_plane, _ = sorted(range(3), key=lambda axis: round(scan.spacing_mm[axis], 1))
+        dark, whole = (part.sum(in_plane, keepdim=True) for part in (misplaced, tissue))
+        unlit = gate(dark / (whole + 1), *settings.unlit_gate)
         share = scan.halving.blur(misplaced * (1 - unlit), settings.hollow_blur_mm)
         deep = gate(depth_mm, settings.hollow_mm, settings.hollow_widths[1])
         return gate(share, settings.hollow_share, settings.hollow_widths[0]).mul_(deep)

@@ -102,6 +102,10 @@ class Scan:
             total.add_(self[name].change, alpha=(1 if CONTRASTS[name].dark > 0 else -1) / len(contrasts))
         return total
 
+    def restricted(self, adc_change: Tensor) -> Tensor:
+        """From 0 to 1. With a high ADC, what is bright on DWI is no recent stroke."""
+        return filters.gate(adc_change, self.settings.adc_excess, -self.settings.adc_width)
+
     def fluid_level(self, change: Tensor) -> float:
         prior, usual, least = self.settings.fluid_level
         (fluid,) = self._sample(self.tissues.fluid > prior, self.halving.pick(change))
@@ -141,7 +145,7 @@ class Scan:
         shading = self.hemispheres.mean(z, settings.shading_mm, tissue & (z.abs() < settings.healthy_z))
         level += spread * self.hemispheres.both(shading.amin(0).clamp(min=0))
         expected = self.fine(level).mul_(self.inside)
-        return Standardised(image.float().mul_(self.inside).sub_(expected), expected, self.fine(spread))
+        return Standardised((image * self.inside).sub_(expected), expected, self.fine(spread))
 
     def _sample(self, counted: Tensor, *volumes: Tensor) -> list[Tensor]:
         stride = counted.numel() // self.settings.samples[0] | 1

@@ -17,9 +17,9 @@ from rvae_mri.recipes.scan import Scan
 
 def spot_ratios(scan: Scan, contrast: str, logit: Tensor, settings: DecisionSettings) -> Tensor:
     """Above 1 in the spots, and 0 elsewhere. `logit` is the lesion head's, and 0 where it is neutral."""
-    ratios, widths = torch.zeros_like(scan.inside), filters.neighbourhood(scan.spacing_mm)
+    ratios, widths = scan.inside.new_zeros(scan.brain.shape), filters.neighbourhood(scan.spacing_mm)
     offsets = _shell(scan.spacing_mm, *settings.spot_shell_mm)
-    if min(scan.spacing_mm) >= scan.settings.noisy_below_mm or not len(offsets):
+    if min(scan.spacing_mm) >= scan.settings.noisy_below_mm or len(offsets) < settings.spot_fewest:
         return ratios
     image = filters.blur(scan.images[contrast].float(), settings.spot_blur_mm, scan.spacing_mm)
     least_change, least_mm = settings.spot_least
@@ -33,6 +33,9 @@ def spot_ratios(scan: Scan, contrast: str, logit: Tensor, settings: DecisionSett
     top, level = image.take(block).amax(1), image.take(shell).quantile(settings.spot_quantile, 1)
     score = top - level - _not_white(scan, shell, settings)
     score += settings.spot_head * settings.head_gain[0] * logit.expand_as(image).take(block).amax(1)
+    if contrast == "dwi" and "adc" in scan.images:
+        rise = scan.images["adc"].take(block) - scan["adc"].expected.take(block)
+        score *= scan.restricted(rise[:, block.shape[1] // 2])
     noise = (image - scan[contrast].expected - scan[contrast].change).take(shell).abs().median()
     ratio = (score / (settings.spot_noise * noise).clamp(min=settings.spot_change))[:, None]
     inside = (ratio > 1) & (2 * image.take(block) > (top + level)[:, None])
@@ -50,7 +53,8 @@ def _not_white(scan: Scan, shell: Tensor, settings: DecisionSettings) -> Tensor:
 
 
 def _shell(spacing_mm: tuple[float, ...], inner_mm: float, outer_mm: float) -> np.ndarray:
-    """(n, 3) offsets in voxels."""
+    """(n, 3) offsets in voxels. It grows with voxels of more than 1 mm."""
+    spacing_mm = tuple(mm / max(min(spacing_mm), 1) for mm in spacing_mm)
     steps = [range(-int(outer_mm / mm), int(outer_mm / mm) + 1) for mm in spacing_mm]
     offsets = np.array(list(product(*steps)))
     distance_mm = np.linalg.norm(offsets * spacing_mm, axis=1)

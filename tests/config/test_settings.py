@@ -44,6 +44,7 @@ def test_overrides_as_typed(text, section, name, value):
         ("cpu", {"contrasts": "flair,ct"}, "unknown contrast ct"),
         ("cpu", {"median_voxels": [4, 3, 3]}, "odd"),
         ("cpu", {"network.kind": "larsen"}, "field_of_view"),
+        ("cpu", {"grey_shares": (0.1, 0.1, 0.8)}, "above the one before"),
         ("paper", {"planes": "coronal"}, "axial slices only"),
         ("papr", {}, "neither a preset"),
     ],

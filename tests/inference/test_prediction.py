@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from rvae_mri.inference.prediction import Predictor
+from rvae_mri.inference.prediction import PIXELS_A_PASS, Predictor
 from rvae_mri.model.likelihoods import Gaussian
 from rvae_mri.model.vae import Output
 from rvae_mri.recipes.residual import excess
@@ -36,6 +36,18 @@ def test_the_context_of_the_middle_slice_follows_the_images(plane):
     found = Predictor(Last(), Gaussian(0.1), 3, 16, "float32")(images, [plane], context)
     assert found.healthy[brain].equal(context[2:][brain]) and not len(found.lesion)
     assert found.healthy.count_nonzero() < found.healthy.numel() / 1.5
+
+
+def test_the_size_of_a_devices_passes_does_not_move_the_crops(monkeypatch):
+    class Where(nn.Module):
+        def forward(self, x):
+            return Output(torch.arange(x.shape[2]).float()[:, None].expand_as(x[:, :1]), torch.zeros(len(x)))
+
+    images, found = torch.ones(9, 9).triu()[None, :, :, None].expand(1, 9, 9, 4), []
+    for pixels in (1, 2**22):
+        monkeypatch.setitem(PIXELS_A_PASS, "cpu", pixels)
+        found.append(Predictor(Where(), Gaussian(0.1), 3, 16, "float32")(images, [0], images).healthy)
+    assert found[0].equal(found[1])
 
 
 @pytest.mark.parametrize(("polarity", "expected"), [("bright", [1, 0]), ("dark", [0, 1]), ("both", [1, 1])])
