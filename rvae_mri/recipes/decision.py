@@ -1,8 +1,8 @@
 """From evidence, voxel by voxel, to a heatmap that passes one half in whole lesions.
 
 Cores are found first. Their typical change sets where an edge lies, as a rater's window would. What lies
-inside an edge is then kept or dropped as a whole, and masses are filled. Where there is no mass,
-spots are added.
+inside an edge is then kept or dropped as a whole, and masses are filled. Where there is no mass, spots
+are added.
 """
 
 from dataclasses import dataclass
@@ -111,11 +111,8 @@ class _Decision:
     def _inside(self, cores: Tensor, edge: float) -> Tensor:
         """Above 1 inside an edge. Beside a core nothing is excused."""
         evidence, settings, scan = self.evidence, self.settings, self.scan
-        (enough, least), (reached, evident), shrunk = (
-            settings.near,
-            settings.reached,
-            scan.halving.shrink(cores),
-        )
+        (enough, least), (reached, evident) = settings.near, settings.reached
+        shrunk = scan.halving.shrink(cores)
         close, wide = (scan.halving.blur(shrunk, mm) for mm in settings.reach_mm)
         near = scan.fine((close + (wide - least).clamp(min=0)) / enough).clamp_(max=1)
         ratio = (evidence.change / edge).minimum(evidence.z / settings.edge_z)

@@ -121,10 +121,8 @@ class LikeFluid:
         smooth, (grey_wetness, blur_mm) = self._unexplained(), settings.wetness
         surface_mm, ventricle_mm, healthy_mm = settings.wet_margin_mm
         wetness = scan.local_mean(fluid * (away_mm > ventricle_mm) + grey_wetness * grey, blur_mm)
-        counted, ranges = (
-            (depth_mm > surface_mm) & (away_mm > healthy_mm),
-            [*pairwise(settings.wetness_edges)],
-        )
+        counted = (depth_mm > surface_mm) & (away_mm > healthy_mm)
+        ranges = list(pairwise(settings.wetness_edges))
         levels, spreads = scan.healthy_levels(smooth, counted, wetness, ranges, trimmed=False)
         spreads = [(spread**2 + settings.wet_least_spread**2) ** 0.5 for spread in spreads]
         usual, spread = (interpolate(wetness, settings.wetness_knots, values) for values in (levels, spreads))
@@ -133,11 +131,8 @@ class LikeFluid:
     def _unexplained(self) -> Tensor:
         """Coarse: the smoothed change, less the template's fluid and the shading that both sides share."""
         scan, settings, (grey, white, fluid, depth_mm, _) = self.scan, self.scan.settings, self.scan.tissues
-        level, (least, beyond), (scale, most) = (
-            scan.fluid_level(self.change),
-            settings.wet_change,
-            settings.wet_shading,
-        )
+        (least, beyond), (scale, most) = settings.wet_change, settings.wet_shading
+        level = scan.fluid_level(self.change)
         change = scan.coarse(self.change.clamp(least, level + beyond).mul_(self._outside_ventricles))
         change -= level * fluid / (grey + white + fluid + 1e-3) * scan.coarse(self._outside_ventricles)
         change *= gate(depth_mm, settings.wet_margin_mm[0], settings.wet_width_mm)
@@ -176,10 +171,8 @@ class LikeFluid:
         A slice that is dark throughout has lost its signal, as the last of a stack can.
         """
         scan, settings, (grey, white, _, depth_mm, _) = self.scan, self.scan.settings, self.scan.tissues
-        tissue, misplaced = (
-            (grey + white) * scan.halving.shrink(part)
-            for part in (scan.inside, scan.fluid * self._outside_ventricles)
-        )
+        tissue = (grey + white) * scan.share
+        misplaced = (grey + white) * scan.halving.shrink(scan.fluid * self._outside_ventricles)
         *in_plane, _ = sorted(range(3), key=lambda axis: round(scan.spacing_mm[axis], 1))
         dark, whole = (part.sum(in_plane, keepdim=True) for part in (misplaced, tissue))
         unlit = gate(dark / (whole + 1), *settings.unlit_gate)

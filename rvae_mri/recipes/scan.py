@@ -36,7 +36,7 @@ class Standardised(NamedTuple):
 class Scan:
     """The scans are fine: on the working grid. What is smooth is coarse: on `halving.grid`.
 
-    `positions_mm`, `tissues` and `hemispheres` are coarse.
+    `positions_mm`, `tissues`, `hemispheres` and `share`, how much of each voxel is brain, are coarse.
     """
 
     def __init__(self, prepared: Prepared, settings: EvidenceSettings, device: torch.device):
@@ -45,10 +45,10 @@ class Scan:
         self.brain = torch.from_numpy(prepared.brain).to(device)
         self.inside = self.brain.float()  # several times as fast to multiply by
         self.halving = Halving(prepared.grid, settings.halved_below_mm)
-        self._share, self._picked = self.halving.shrink(self.inside), self.halving.pick(self.brain)
+        self.share, self._picked = self.halving.shrink(self.inside), self.halving.pick(self.brain)
         self.positions_mm = torch.from_numpy(prepared.anatomy.positions(self.halving.grid)).to(device)
         self.tissues = tissues_at(self.positions_mm)
-        self.hemispheres = Hemispheres(self.positions_mm, self._share, settings)
+        self.hemispheres = Hemispheres(self.positions_mm, self.share, settings)
         self._standardised: dict[str, Standardised] = {}
 
     def __getitem__(self, contrast: str) -> Standardised:
@@ -58,7 +58,7 @@ class Scan:
 
     def coarse(self, fine: Tensor) -> Tensor:
         """The mean over the brain's voxels, of a volume that is 0 outside them."""
-        return self.halving.shrink(fine) / self._share.clamp(min=1e-3)
+        return self.halving.shrink(fine) / self.share.clamp(min=1e-3)
 
     def fine(self, coarse: Tensor) -> Tensor:
         return self.halving.enlarge(coarse)
@@ -69,7 +69,7 @@ class Scan:
 
     def local_mean(self, coarse: Tensor, deviation_mm: float, weight: Tensor | None = None) -> Tensor:
         """Over the brain unless another weight is given, and 0 far from any voxel that counts."""
-        weight = self._share if weight is None else weight
+        weight = self.share if weight is None else weight
         total, count = self.halving.blur(torch.stack([coarse * weight, weight]), deviation_mm)
         return total / (count + 1e-3)
 
@@ -88,9 +88,7 @@ class Scan:
         for low, high in ranges:
             sides = [values[(keys >= low) & (keys <= high) & side] for side in (x > 0, x <= 0)]
             enough = [side for side in sides if len(side) >= self.settings.samples[1]]
-            spread, level = min(
-                map(self._trimmed if trimmed else _plain, enough or [coarse[self._share > 0]])
-            )
+            spread, level = min(map(self._trimmed if trimmed else _plain, enough or [coarse[self.share > 0]]))
             spreads.append(spread)
             levels.append(level)
         return levels, spreads
