@@ -78,7 +78,7 @@ class Scan:
         coarse: Tensor,
         counted: Tensor,
         by: Tensor,
-        ranges: Sequence[tuple[float, float]],
+        ranges: Sequence[Sequence[float]],
         trimmed: bool,
     ) -> tuple[list[float], list[float]]:
         """The level and spread of a volume in each range of `by`, in the hemisphere where it varies less."""
