@@ -20,8 +20,11 @@ def bids_main() -> None:
 
 
 def _start(arguments: list[str]) -> None:
-    # Threads that spin while they wait crawl on a shared machine. OpenMP reads this when it is loaded.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Threads that spin while they wait crawl on a shared machine, and those that sleep at once are slow to
+    # wake between a step's small operations. So they spin briefly. OpenMP reads this when it is loaded.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     # NumPy's always spin, on the cores of the other workers, and its products here are too small to share.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with reusing_memory():  # Only a program may retune the allocator: a library would change its caller's.

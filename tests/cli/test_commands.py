@@ -51,6 +51,7 @@ def test_the_program_lets_idle_threads_sleep_unless_told_otherwise(monkeypatch, 
     with pytest.raises(SystemExit):
         main()
     assert environment["OMP_WAIT_POLICY"] == policy
+    assert ("GOMP_SPINCOUNT" in environment) == (not given)
     assert environment["OPENBLAS_NUM_THREADS"] == "1"
 
 
