@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from rvae_mri.config.section import Count, Fraction, NonNegative, Positive, Section
+from rvae_mri.config.section import Count, Fraction, NonNegative, Pair, Positive, Section
 
 
 def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -14,7 +14,6 @@ def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-Pair = tuple[Positive, Positive]
 Knots = Annotated[tuple[float, ...], AfterValidator(_rising)]
 Range = Annotated[Knots, Field(min_length=2, max_length=2)]
 Gate = tuple[float, Positive]
@@ -75,11 +74,8 @@ class EvidenceSettings(Section):
 
     # Where lesions look like fluid.
     wet_change: tuple[float, float] = (-0.1, 0.3)  # the least change that counts, and the most beyond fluid's
-    wet_margin_mm: tuple[float, float, float] = (
-        3.0,
-        3.0,
-        4.0,
-    )  # from: surface; ventricles; those, if healthy
+    # From the surface; from the ventricles; from those, for tissue that counts as healthy.
+    wet_margin_mm: tuple[float, float, float] = (3.0, 3.0, 4.0)
     wet_width_mm: Positive = 1.0  # of the first
     wet_shading: Pair = (0.5, 0.3)  # its scale, as a share of `shading_mm`; most change that counts in it
     wetness: Pair = (0.25, 3.5)  # grey matter's, beside fluid's 1; blur in mm

@@ -4,10 +4,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from rvae_mri.config.section import Auto, Count, Fraction, NonNegative, Positive, Section
+from rvae_mri.config.section import Auto, Count, Fraction, NonNegative, Pair, Positive, Section
 from rvae_mri.contrasts import CONTRASTS
 
-Pair = tuple[Positive, Positive]
 Triple = tuple[Positive, Positive, Positive]
 
 

@@ -1,7 +1,6 @@
 """Each hemisphere folded onto one coarse lattice of the template, to compare sides and subjects."""
 
 import math
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -51,7 +50,7 @@ class Hemispheres:
 
     def covered(self, deviation_mm: float) -> Tensor:
         """The cells that lie well within the scanned brain."""
-        count, (least, share) = _blur(self._counts, deviation_mm), self._settings.table_covered
+        count, (least, share) = _blur(self._sum(self._share), deviation_mm), self._settings.table_covered
         return count > share * count[count > least * count.max()].median()
 
     def both(self, table: Tensor) -> Tensor:
@@ -62,10 +61,6 @@ class Hemispheres:
         """The volume that holds, at each voxel, the other hemisphere's value."""
         left, right = self._sampled(tables)
         return self._volume(right.lerp(left, self._right))
-
-    @cached_property
-    def _counts(self) -> Tensor:
-        return self._sum(self._share)
 
     def _in_brain(self, volume: Tensor) -> Tensor:
         return volume.flatten().index_select(0, self._voxels).float()
