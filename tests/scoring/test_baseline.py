@@ -23,14 +23,9 @@ def test_is_the_filtered_scan_over_the_whole_brains_median(scan, slices):
     brain, region = scan.data != 0, np.zeros(scan.data.shape, bool)
     region[..., slices] = brain[..., slices]
     maps = baseline_maps(scan.holding(np.where(brain, scan.data, np.nan)), "flair", scan.holding(region))
-    level = np.median(scan.data[brain])
-    step = scan.data.max() / level / 2**14
-    expected = {cube: ndimage.median_filter(scan.data / level, cube)[region] for cube in (3, 5)}
-    np.testing.assert_allclose(maps[3][region], expected[3], rtol=1e-6)
-    levels = np.unique(maps[5][region])
-    nearest = np.abs(expected[5][:, None] - levels).min(1)
-    assert (np.abs(maps[5][region] - expected[5]) <= nearest + step).all()
-    assert np.abs(maps[5][region] - expected[5]).mean() < 0.003
+    for cube in (3, 5):
+        expected = ndimage.median_filter(scan.data / np.median(scan.data[brain]), cube)
+        np.testing.assert_allclose(maps[cube][region], expected[region], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("contrast", "sign"), [("flair", 1), ("t1", -1)])
@@ -43,16 +38,16 @@ def test_is_exact_for_a_scan_of_few_grey_levels(scan, contrast, sign):
 
 
 @pytest.mark.parametrize("cubes", [(3, 5), (5,)])
-def test_rounding_costs_a_small_lesion_little_precision_even_beside_a_hot_voxel(cubes):
+def test_a_hot_voxel_costs_a_small_lesion_no_precision(cubes):
     data = np.random.default_rng(0).normal(100, 20, (60, 60, 60)).astype(np.float32)
     truth = ndimage.distance_transform_edt(np.pad([[[0]]], (30, 29), constant_values=1)) < 8
     data[truth] += 12
     data[5, 5, 5] = 1e9
     region = Volume(np.ones_like(truth), np.eye(4))
-    rounded = baseline_maps(region.holding(data), "flair", region, cubes)[5]
+    scores = baseline_maps(region.holding(data), "flair", region, cubes)[5]
     exact, found = VoxelScores(), VoxelScores()
     exact.add(median_filter(data, (5, 5, 5)), truth)
-    found.add(rounded, truth)
+    found.add(scores, truth)
     assert 0.3 < exact.curve().auprc < 0.95
     assert found.curve().auprc == pytest.approx(exact.curve().auprc, abs=0.005)
 
