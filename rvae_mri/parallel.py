@@ -36,7 +36,7 @@ def parallel_map(
     """
     workers = workers or default_workers()
     pending: deque[Future[Result]] = deque()
-    sharing = _torch_threads.shared(min(workers, torch_items)) if torch_items else nullcontext(lambda: None)
+    sharing = torch_threads.shared(min(workers, torch_items)) if torch_items else nullcontext(lambda: None)
     with sharing as take_share:
 
         def work(item: Item) -> Result:
@@ -102,4 +102,4 @@ class _TorchThreads:
                 torch.set_num_threads(self._threads)
 
 
-_torch_threads = _TorchThreads()
+torch_threads = _TorchThreads()

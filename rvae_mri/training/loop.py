@@ -15,6 +15,7 @@ from rvae_mri.training import distributed
 from rvae_mri.training.checkpoint import Checkpoint
 from rvae_mri.training.devices import enough_memory
 from rvae_mri.training.step import Step, Task
+from rvae_mri.training.threads import giving_way
 
 STEPS_BETWEEN_SYNCS = 50
 
@@ -60,23 +61,25 @@ def fit(
     losses[: len(done)] = done
     if len(done):
         log.info("Resuming training at step %d of %d.", len(done), steps)
-    for index in range(rounds):
-        start, stop = steps * index // rounds, steps * (index + 1) // rounds
-        if stop <= len(done):
-            continue
-        network.eval()
-        before_round(index)
-        network.train()
-        seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
-        step.generator.manual_seed(int(seed))
-        for at in range(max(start, len(done)), stop):
-            losses[at] = step(learning_rate(settings, at))
-            if device.type == "cpu" or at % STEPS_BETWEEN_SYNCS == 0 or at + 1 == stop:
-                _require_finite(losses[: at + 1])
-                progress("Training", at + 1, steps)
-        distributed.average(buffer for buffer in network.buffers() if buffer.is_floating_point())
-        if checkpoint and stop < steps and distributed.rank() == 0:
-            checkpoint.save(network, step.optimiser, losses[:stop])
+    with giving_way(device) as adjust_threads:
+        for index in range(rounds):
+            start, stop = steps * index // rounds, steps * (index + 1) // rounds
+            if stop <= len(done):
+                continue
+            network.eval()
+            before_round(index)
+            network.train()
+            seed = np.random.SeedSequence([settings.seed, distributed.rank(), index]).generate_state(1)[0]
+            step.generator.manual_seed(int(seed))
+            for at in range(max(start, len(done)), stop):
+                adjust_threads()
+                losses[at] = step(learning_rate(settings, at))
+                if device.type == "cpu" or at % STEPS_BETWEEN_SYNCS == 0 or at + 1 == stop:
+                    _require_finite(losses[: at + 1])
+                    progress("Training", at + 1, steps)
+            distributed.average(buffer for buffer in network.buffers() if buffer.is_floating_point())
+            if checkpoint and stop < steps and distributed.rank() == 0:
+                checkpoint.save(network, step.optimiser, losses[:stop])
     network.zero_grad()
     network.eval()
     return History(list(range(1, steps + 1)), losses.tolist())
