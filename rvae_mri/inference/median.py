@@ -1,12 +1,12 @@
 """An exact 3-D median filter that is many times faster than SciPy's, and the faster the narrower the type."""
 
-from functools import cache
-
 import numpy as np
 
 from rvae_mri.geometry import Array, Box, bounding_box
-from rvae_mri.inference.selection import TILE, Network, Wire, median_network
+from rvae_mri.inference.selection import TILE, Network, median_network
 
+STRIP = 4
+"""Tiles side by side that are fetched as one item. Only the strips that are needed are worked on."""
 PASS_BYTES = 2**25
 """Of all registers: few enough for the last cache, and enough for threads seldom to wait for the GIL."""
 
@@ -29,11 +29,11 @@ def median_filter(array: Array, size: tuple[int, int, int], where: Array | None 
 
 
 def _surrounded(array: Array, box: Box, size: tuple[int, int, int]) -> Array:
-    """The box with the rest of its windows, mirrored at the array's ends, in whole tiles."""
+    """The box with the rest of its windows, mirrored at the array's ends, in whole strips."""
     outer, margins = [], []
-    for axis, (side, width, length) in enumerate(zip(box, size, array.shape, strict=True)):
+    for side, width, length, unit in zip(box, size, array.shape, (1, 2, 2 * STRIP), strict=True):
         start, stop = side.start - width // 2, side.stop + width // 2
-        stop += (stop - start) % 2 if axis else 0
+        stop += (start - stop) % unit
         outer.append(slice(max(start, 0), stop))
         margins.append((max(-start, 0), max(stop - length, 0)))
     return np.pad(array[*outer], margins, mode="symmetric")
@@ -41,32 +41,43 @@ def _surrounded(array: Array, box: Box, size: tuple[int, int, int]) -> Array:
 
 def _medians(padded: Array, size: tuple[int, int, int], wanted: Array) -> Array:
     """Right at the wanted voxels, and anything elsewhere."""
-    (depth, height, width), (planes, rows, columns) = size, wanted.shape
-    corners = [np.ascontiguousarray(padded[:, y::2, x::2]) for y, x in TILE]
-    needed, (plane, row) = np.zeros((planes, corners[0].shape[1]), bool), np.nonzero(wanted.any(2))
-    needed[plane[:, None], row[:, None] // 2 + np.arange(height // 2 + 1)] = True
-    network, result = median_network(*size), np.empty_like(padded[:planes])
-    passes = 1 + np.count_nonzero(needed) * corners[0][0, 0].nbytes * network.registers // PASS_BYTES
-    for slab in np.array_split(np.arange(planes), min(passes, planes)):
-        plane, row = np.nonzero(needed[slab])
-        inputs = [corner[slab[plane] + step, row] for corner in corners for step in range(depth)]
-        for (y, x), medians in zip(TILE, _run(network, inputs, height // 2, width // 2), strict=True):
-            result[slab[plane], 2 * row + y, x::2] = medians
-    return result[:, :rows, :columns]
+    (depth, height, width), network = size, median_network(*size)
+    strip = np.dtype((np.void, STRIP * padded.itemsize))
+    corners = {(y, x): np.ascontiguousarray(padded[:, y::2, x::2]).view(strip) for y, x in TILE}
+    _, rows, across = shape = corners[0, 0].shape
+    inputs = [
+        corners[y % 2, x].ravel()[(plane * rows + y // 2) * across :]
+        for x, y, plane in np.ndindex(2, height + 1, depth)
+    ]
+    needed, beyond = _needed_strips(wanted, shape, width), -(width // 2 // -STRIP)
+    medians = np.empty((len(TILE), *shape), strip)
+    each = -(len(needed) // -(1 + len(needed) * strip.itemsize * network.registers // PASS_BYTES))
+    for start in range(0, len(needed), each):
+        found = _run(network, inputs, needed[start : start + each + beyond], padded.dtype, width // 2)
+        for corner, values in zip(medians, found, strict=True):
+            corner.put(needed[start : start + each], values.view(strip))
+    result = np.empty_like(padded)
+    for (y, x), corner in zip(TILE, medians, strict=True):
+        result[:, y::2, x::2] = corner.view(padded.dtype)
+    return result[*map(slice, wanted.shape)]
 
 
-def _run(network: Network, inputs: list[Array], *reach: int) -> list[Array]:
-    """Rows of tiles are laid end to end, so that a shift is an offset and a gate is one flat operation."""
-    rows, across = inputs[0].shape
-    length = rows * across
-    registers = np.empty((network.registers, length + reach[0] * across + reach[1]), inputs[0].dtype)
+def _needed_strips(wanted: Array, shape: tuple[int, ...], width: int) -> Array:
+    """The flat indices of those that the first row of a wanted window lies in."""
+    reached = np.zeros(np.multiply(shape, (1, 2, 2 * STRIP)), bool)
+    planes, rows, columns = wanted.shape
+    for step in range(width):
+        reached[:planes, :rows, step : step + columns] |= wanted
+    return np.flatnonzero((reached[:, ::2] | reached[:, 1::2]).view(f"u{2 * STRIP}"))
+
+
+def _run(network: Network, inputs: list[Array], strips: Array, dtype: np.dtype, reach: int) -> list[Array]:
+    """The strips are laid end to end, so that a shift is an offset and a gate is one flat operation."""
+    length = len(strips) * STRIP
+    registers = np.empty((network.registers, length + reach), dtype)
     for register, values in zip(registers, inputs, strict=False):
-        register[:length] = values.ravel()
-
-    @cache
-    def held(wire: Wire) -> Array:
-        return registers[wire.register, wire.shift[0] * across + wire.shift[1] :][:length]
-
+        values.take(strips, out=register[:length].view(values.dtype), mode="clip")
+    held = {wire: registers[wire.register, wire.shift :][:length] for wire in network.wires}
     for choose, first, second, result in network.gates:
-        choose(held(first), held(second), out=held(result))
-    return [held(wire).reshape(rows, across) for wire in network.medians]
+        choose(held[first], held[second], out=held[result])
+    return [held[wire] for wire in network.medians]

@@ -6,7 +6,7 @@ Neighbouring windows share most of their voxels, so what they share is sorted on
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import count
 from typing import NamedTuple
 
@@ -16,10 +16,10 @@ TILE = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 class Wire(NamedTuple):
-    """What a register holds for the tile that lies `shift` rows and columns of tiles further on."""
+    """What a register holds for the tile that lies `shift` tiles further along the row."""
 
     register: int
-    shift: tuple[int, int] = (0, 0)
+    shift: int = 0
 
 
 class Gate(NamedTuple):
@@ -34,30 +34,35 @@ Sorted = list[Wire]
 
 @dataclass(frozen=True)
 class Network:
-    """The first registers hold each voxel of `TILE` in each plane of the window. `medians` follow `TILE`."""
+    """The first registers hold a tile's two columns: in each row of its windows, each plane.
+
+    `medians` follow `TILE`.
+    """
 
     gates: list[Gate]
     medians: list[Wire]
     registers: int
 
+    @cached_property
+    def wires(self) -> set[Wire]:
+        return {*self.medians, *(wire for _, *ends in self.gates for wire in ends)}
+
 
 @cache
 def median_network(depth: int, height: int, width: int) -> Network:
     """Each window starts at its voxel of the tile."""
-    builder = _Builder(inputs := len(TILE) * depth)
-    pencils = [
-        builder.merged([[Wire(i * depth + plane)] for plane in range(depth)]) for i in range(len(TILE))
-    ]
-    columns = [
-        [builder.merge(*parts) for parts in builder.windows(pencils[side], pencils[2 + side], height, 0)]
-        for side in (0, 1)
-    ]
+    inputs = np.arange(2 * (height + 1) * depth).reshape(2, height + 1, depth)
+    builder, columns = _Builder(inputs.size), []
+    for side in inputs.tolist():
+        first, *shared, last = (builder.merged([[Wire(plane)] for plane in pencil]) for pencil in side)
+        middle = builder.merged(shared)
+        columns.append([builder.merge(middle, own) for own in (first, last)])
     medians = [
         builder.middle(*parts)
         for left, right in zip(*columns, strict=True)
-        for parts in builder.windows(left, right, width, 1)
+        for parts in builder.windows(left, right, width)
     ]
-    return _compact(builder.gates, inputs, medians)
+    return _compact(builder.gates, inputs.size, medians)
 
 
 class _Builder:
@@ -67,12 +72,12 @@ class _Builder:
         self.gates: list[Gate] = []
         self._registers = count(inputs)
 
-    def windows(self, even: Sorted, odd: Sorted, length: int, axis: int) -> Iterator[tuple[Sorted, Sorted]]:
-        """Of the two windows that start in a tile along an axis: what they share, and what each has alone."""
-        pair = self.merge(odd, _shifted(even, 1, axis))
-        shared = self.merged([_shifted(pair, step, axis) for step in range(length // 2)])
+    def windows(self, even: Sorted, odd: Sorted, length: int) -> Iterator[tuple[Sorted, Sorted]]:
+        """Of the two windows that start in a row of a tile: what they share, and what each has alone."""
+        pair = self.merge(odd, _shifted(even, 1))
+        shared = self.merged([_shifted(pair, step) for step in range(length // 2)])
         yield shared, even
-        yield shared, _shifted(odd, length // 2, axis)
+        yield shared, _shifted(odd, length // 2)
 
     def merged(self, parts: list[Sorted]) -> Sorted:
         if len(parts) < 2:
@@ -106,11 +111,8 @@ class _Builder:
         return self.gates[-1].result
 
 
-def _shifted(wires: Sorted, steps: int, axis: int) -> Sorted:
-    return [
-        Wire(register, (rows + steps * (1 - axis), columns + steps * axis))
-        for register, (rows, columns) in wires
-    ]
+def _shifted(wires: Sorted, steps: int) -> Sorted:
+    return [Wire(register, shift + steps) for register, shift in wires]
 
 
 def _compact(gates: list[Gate], inputs: int, medians: list[Wire]) -> Network:
@@ -129,7 +131,7 @@ def _compact(gates: list[Gate], inputs: int, medians: list[Wire]) -> Network:
     compact = []
     for (choose, first, second, result), last_read in reversed(kept):
         # NumPy would copy an operand that overlaps the result with a shift.
-        shifted = {wire.register for wire in (first, second) if any(wire.shift)}
+        shifted = {wire.register for wire in (first, second) if wire.shift}
         free += [places[register] for register in last_read - shifted]
         places[result.register] = free.pop() if free else (registers := registers + 1) - 1
         free += [places[register] for register in last_read & shifted]

@@ -73,7 +73,7 @@ def write_lesions(path: Path, maps: Mapping[str, Volume], threshold: float) -> N
 def write_outline(path: Path, mask: Volume) -> None:
     """A true mask, or the user's correction."""
     frame = Frame.of(mask.grid)
-    _write(path, frame, {"outline": _outline(frame.stack(mask.data > 0).copy())})
+    _write(path, frame, {"outline": _outline(frame.stack(mask.data.astype(bool, copy=False)))})
 
 
 def _write(path: Path, frame: Frame, layers: dict[str, Layer]) -> None:

@@ -10,6 +10,7 @@ from rvae_mri.geometry import Array, Volume, bounding_box
 from rvae_mri.inference.median import median_filter
 from rvae_mri.prepare.intensity import median
 from rvae_mri.resample import resample
+from rvae_mri.scoring.histogram import RATIO_STEP, ratio_steps
 
 CUBES = (3, 5)
 
@@ -21,11 +22,12 @@ def baseline_contrasts(available: Collection[str]) -> list[str]:
 
 
 def baseline_maps(
-    scan: Volume, contrast: str, region: Volume, cubes: Collection[int] = CUBES
+    scan: Volume, contrast: str, region: Volume, cubes: Collection[int] = CUBES, *, counted: bool = False
 ) -> dict[int, Array]:
     """A score on the boolean `region`'s grid for each size of cube, negated where lesions are dark.
 
     The cube is in the scan's own voxels, so that a coarse DWI is filtered as well under a fine FLAIR.
+    Scores that will only be `counted` by `Histogram.of_ratios` may come rounded as it would round them.
     """
     finite = np.isfinite(scan.data)
     scan = scan if finite.all() else scan.holding(np.where(finite, scan.data, 0))
@@ -34,11 +36,28 @@ def baseline_maps(
     if level <= 0:
         raise SubjectError(f"The {contrast} scan has no positive median among the analysed voxels.")
     scale = np.float32((1 if CONTRASTS[contrast].bright > 0 else -1) / level)
+    if counted and on_grid:
+        return _rounded_medians(scan.data, scale, region.data, cubes)
     maps = {}
     for cube in cubes:
         filtered = median_filter(scan.data, (cube,) * 3, region.data if on_grid else scan.data != 0)
         maps[cube] = filtered if on_grid else resample(scan.holding(filtered), region.grid)
         maps[cube] *= scale
+    return maps
+
+
+def _rounded_medians(
+    scan: Array, scale: np.float32, region: Array, cubes: Collection[int]
+) -> dict[int, Array]:
+    """Rounding keeps the order, so it can come before the median, which is twice as fast on 16 bits."""
+    box = bounding_box(region, max(cubes) // 2)
+    steps = ratio_steps(scan[box] * scale)
+    lowest = steps.min()
+    steps -= lowest
+    steps = steps.astype(np.min_scalar_type(int(steps.max())))
+    maps = {cube: np.zeros_like(scan) for cube in cubes}
+    for cube, scores in maps.items():
+        scores[box] = (median_filter(steps, (cube,) * 3, region[box]) + lowest) * RATIO_STEP
     return maps
 
 

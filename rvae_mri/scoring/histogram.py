@@ -37,9 +37,10 @@ class Histogram:
     @classmethod
     def of_ratios(cls, ratios: Array) -> Self:
         """For scores of about 1 in size, which are rounded so that they can be counted instead of sorted."""
-        steps = np.rint((MOST_RATIO - ratios.clip(-MOST_RATIO, MOST_RATIO)) / RATIO_STEP).astype(np.intp)
-        present = np.flatnonzero(counts := np.bincount(steps))
-        values = (MOST_RATIO - present * RATIO_STEP).astype(np.float32)
+        steps = ratio_steps(ratios)
+        highest = steps.max(initial=0)
+        present = np.flatnonzero(counts := np.bincount((highest - steps).astype(np.intp)))
+        values = ((highest - present) * RATIO_STEP).astype(np.float32)
         return cls(values, np.append(0, np.cumsum(counts[present])))
 
     @classmethod
@@ -65,6 +66,13 @@ class Histogram:
     def at_least(self, cuts: Array) -> Array:
         """How many scores reach each cut."""
         return self.ranks[np.searchsorted(-self.values, -cuts, side="right")]
+
+
+def ratio_steps(ratios: Array) -> Array:
+    """The nearest whole numbers of `RATIO_STEP`, as floats."""
+    steps = ratios.clip(-MOST_RATIO, MOST_RATIO)
+    steps *= 1 / RATIO_STEP
+    return np.rint(steps, out=steps)
 
 
 def _middles(ranks: Array) -> Array:

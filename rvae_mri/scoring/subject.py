@@ -16,6 +16,9 @@ from rvae_mri.scoring.metrics import ScoreHistograms
 from rvae_mri.scoring.overlap import compare_masks, dice
 from rvae_mri.scoring.record import Measures, defined
 from rvae_mri.study import Source, Subject, read_grid, read_lesion_mask, read_volume
+from rvae_mri.study.images import read_stored
+
+MASKS = ("mask", "region")
 
 BaselineKey = tuple[str, int]  # the contrast, and the size of the median's cube
 Cubes = Mapping[str, Collection[int]]  # the sizes to try on each contrast
@@ -55,7 +58,7 @@ class Case:
                 scan = already_read.get(contrast) or read_volume(self.subject.images[contrast])
                 if contrast in self.motions:
                     scan = moved(scan, self.motions[contrast])
-                filtered = baseline_maps(scan, contrast, analysed, cubes[contrast])
+                filtered = baseline_maps(scan, contrast, analysed, cubes[contrast], counted=True)
                 maps |= {(contrast, cube): scores for cube, scores in filtered.items()}
             except SubjectError as error:
                 log.warning("%s: %s", self.subject.id, error)
@@ -64,17 +67,24 @@ class Case:
 
 def read_maps(files: Mapping[str, Path]) -> dict[str, Volume]:
     """The "heatmap", the boolean "mask" and "region", and any further maps, checked against each other."""
-    maps = {name: read_volume(Source(file)) for name, file in files.items()}
+    maps = {
+        name: (_read_mask if name in MASKS else read_volume)(Source(file)) for name, file in files.items()
+    }
     heatmap = maps["heatmap"]
     for name, volume in maps.items():
         if not volume.grid.close_to(heatmap.grid):
             raise SubjectError(f"{files[name]} is not on the heatmap's grid.")
-    maps |= {name: heatmap.holding(maps[name].data > 0.5) for name in ("mask", "region")}
+    maps |= {name: heatmap.holding(maps[name].data) for name in MASKS}
     if not maps["region"].data.any():
         raise SubjectError(f"{files['region']} is empty: no voxel was analysed.")
     if (maps["region"].data & ~np.isfinite(heatmap.data)).any():
         raise SubjectError(f"{files['heatmap']} is NaN or infinite at analysed voxels.")
     return maps
+
+
+def _read_mask(source: Source) -> Volume:
+    stored = read_stored(source)
+    return stored.holding(stored.data > stored.data.dtype.type(0.5))  # which among integers is 0
 
 
 def score_subject(
@@ -92,13 +102,12 @@ def score_subject(
     found = mask.data
     if ignored is not None:
         found, analysed, truth = (voxels & ~ignored for voxels in (found, analysed, truth))
-    # NIfTI arrays are in Fortran order, and are read faster that way.
-    lesion, healthy = (np.flatnonzero((analysed & voxels).T) for voxels in (truth, ~truth))
-    missed = int(np.count_nonzero(truth)) - len(lesion)
+    lesion, healthy = analysed & truth, analysed & ~truth
+    missed = int(np.count_nonzero(truth) - np.count_nonzero(lesion))
 
     def histograms(scores: Array, of: Callable[[Array], Histogram]) -> ScoreHistograms:
-        flat = scores.ravel("F")
-        return ScoreHistograms(of(flat.take(lesion)), of(flat.take(healthy)), missed)
+        # NIfTI arrays are in Fortran order, and are read faster that way.
+        return ScoreHistograms(of(scores.T[lesion.T]), of(scores.T[healthy.T]), missed)
 
     overlap = compare_masks(found, truth, mask.grid)
     measures = Measures(
@@ -110,7 +119,7 @@ def score_subject(
         true_volume_ml=overlap.true_volume_ml,
         true_lesion_count=overlap.true_lesion_count,
         whole_mask_dice=overlap.dice,
-        analysed_dice=dice(found & analysed, truth & analysed),
+        analysed_dice=dice(found & analysed, lesion),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
     plain = {key: histograms(ratios, Histogram.of_ratios) for key, ratios in baselines.items()}

@@ -16,11 +16,11 @@ import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.analyze import AnalyzeImage
-from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
+from nibabel.volumeutils import apply_read_scaling
 from nibabel.wrapstruct import WrapStructError
 
 from rvae_mri.errors import SubjectError
@@ -35,6 +35,7 @@ _DAMAGE: tuple[Any, ...] = (
 )
 _ITK_PREAMBLE = re.compile(r".*ERROR: (?:\w+\(\w+\): )?", re.DOTALL)
 _MOST_COMPRESSION = 1032  # of deflate
+_BLOCK = 1 << 20
 _repairs = logging.Logger("header repairs", logging.CRITICAL)  # nibabel's own logger prints them
 
 
@@ -102,7 +103,7 @@ def _holds(path: Path, length: int) -> bool:
     if int.from_bytes(trailer[4:], "little") == length:
         return True
     with unpacked(path) as file:
-        return sum(map(len, iter(partial(file.read, 1 << 20), b""))) >= length
+        return sum(map(len, iter(partial(file.read, _BLOCK), b""))) >= length
 
 
 def _opener(path: Path) -> Callable[[Path], Stored]:
@@ -124,15 +125,25 @@ def _nifti_from(open_file: Callable[[], Any], holds: Callable[[int], bool]) -> S
         header, geometry = _nifti_headers(file.read(Nifti2Header.sizeof_hdr))
 
     def read(index: tuple[int, ...]) -> Array:
+        data = np.empty(shape[:3], dtype, order="F")
+        volume = int(np.ravel_multi_index(index, shape[3:], order="F")) if index else 0
         with open_file() as file:
-            data = _voxels(ArrayProxy(file, header, mmap=False), index)
-            while file.read(1 << 20):  # gzip's checksum is only compared at the end
+            file.seek(header.get_data_offset() + volume * data.nbytes)
+            _fill(data.reshape(-1, order="F").view(np.uint8).data, file)
+            while file.read(_BLOCK):  # gzip's checksum is only compared at the end
                 pass
-        return data
+        return apply_read_scaling(data, *header.get_slope_inter())
 
     shape, dtype = header.get_data_shape(), header.get_data_dtype()
     end = header.get_data_offset() + math.prod(shape) * dtype.itemsize
     return Stored(shape, dtype.kind in "iuf", geometry.copy(), read, partial(holds, end))
+
+
+def _fill(target: memoryview, file: Any) -> None:
+    """In blocks that stay in the cache. nibabel would clear the whole and copy it, holding the GIL."""
+    filled = sum(file.readinto(target[start : start + _BLOCK]) for start in range(0, len(target), _BLOCK))
+    if filled < len(target):
+        raise EOFError(f"it has {filled} of {len(target)} bytes of voxels")
 
 
 @lru_cache(maxsize=16)  # a subject's files often share their header

@@ -26,6 +26,13 @@ def read_grid(source: Source) -> Grid:
 
 def read_volume(source: Source) -> Volume:
     """The image as float32, on its own grid and in its own axis order. NaN and Inf are kept."""
+    volume = read_stored(source)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return volume.holding(volume.data.astype(np.float32, copy=False))
+
+
+def read_stored(source: Source) -> Volume:
+    """In the file's own data type, unless its header scales the values."""
     key = source.digest() if source.spool else ""
     kept = source.spool.recall(key) if source.spool else None
     with opened(source) as stored:
@@ -34,8 +41,7 @@ def read_volume(source: Source) -> Volume:
         data = stored.read(tuple(int(position) for position in index)) if kept is None else kept
     if source.spool and kept is None:  # Outside the block, for a full disk is no fault of the scan's.
         source.spool.keep(key, data)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return Volume(data.astype(np.float32, copy=False), grid.affine, stored.header)
+    return Volume(data, grid.affine, stored.header)
 
 
 def count_volumes(source: Source) -> int:
