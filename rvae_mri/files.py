@@ -11,11 +11,11 @@ from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any
 
-from isal import igzip, isal_zlib
+from zlib_ng import gzip_ng, zlib_ng
 
 from rvae_mri.progress import log
 
-_NOT_WHOLE: tuple[Any, ...] = (FileNotFoundError, EOFError, BadGzipFile, isal_zlib.error)
+_NOT_WHOLE: tuple[Any, ...] = (FileNotFoundError, EOFError, BadGzipFile, zlib_ng.error)
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def set_aside(path: Path, like: Path | None = None) -> None:
 def is_whole_gzip(path: Path) -> bool:
     """False if it is absent, empty or cut short."""
     try:
-        with igzip.open(path) as file:
+        with gzip_ng.open(path) as file:
             return sum(map(len, iter(lambda: file.read(1 << 20), b""))) > 0
     except _NOT_WHOLE:
         return False

@@ -1,5 +1,7 @@
 """The command line: parse, call a workflow, print."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -27,5 +29,8 @@ def _start(arguments: list[str]) -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     # NumPy's always spin, on the cores of the other workers, and its products here are too small to share.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries' objects live to the end, so searching them for cycles only slows start-up and exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with reusing_memory():  # Only a program may retune the allocator: a library would change its caller's.
         app(arguments, prog_name="rvae-mri")

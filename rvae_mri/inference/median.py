@@ -64,11 +64,14 @@ def _medians(padded: Array, size: tuple[int, int, int], wanted: Array) -> Array:
 
 def _needed_strips(wanted: Array, shape: tuple[int, ...], width: int) -> Array:
     """The flat indices of those that the first row of a wanted window lies in."""
-    reached = np.zeros(np.multiply(shape, (1, 2, 2 * STRIP)), bool)
+    voxels = np.zeros(np.multiply(shape, (1, 2, 2 * STRIP)), bool)
     planes, rows, columns = wanted.shape
-    for step in range(width):
-        reached[:planes, :rows, step : step + columns] |= wanted
-    return np.flatnonzero((reached[:, ::2] | reached[:, 1::2]).view(f"u{2 * STRIP}"))
+    voxels[:planes, :rows, :columns] = wanted
+    starts = (voxels[:, ::2] | voxels[:, 1::2]).ravel()
+    covered = starts.copy()
+    for step in range(1, width):
+        covered[step:] |= starts[:-step]
+    return np.flatnonzero(covered.view(f"u{2 * STRIP}"))
 
 
 def _run(network: Network, inputs: list[Array], strips: Array, dtype: np.dtype, reach: int) -> list[Array]:

@@ -67,11 +67,11 @@ class Predictor:
         """Each is (channel, slice, rows, columns)."""
         _, count, rows, columns = stacks.shape
         sides = [side + -side % self.stride for side in (rows, columns)]
-        seen = stacks.new_zeros(len(stacks) + len(context), count, *sides)
-        seen[: len(stacks), :, :rows, :columns], seen[len(stacks) :, :, :rows, :columns] = stacks, context
-        seen = seen.flatten(1).T.contiguous().view(count, *sides, -1).movedim(-1, 1)  # channels last
+        seen = stacks.new_zeros(count, len(stacks) + len(context), *sides, dtype=torch.float32)
+        filled = seen.transpose(0, 1)[..., :rows, :columns]
+        filled[: len(stacks)], filled[len(stacks) :] = stacks, context
         with autocast(seen.device, self.precision):
-            output = self.network(seen.float())
+            output = self.network(seen)
         maps = [self.likelihood.mean(output.parameters)]
         maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
         return torch.cat(maps, 1)[..., :rows, :columns].transpose(0, 1).float()

@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pixel_shuffle
 
+from rvae_mri.model.layout import laid_out
 from rvae_mri.model.vae import Output, latent_from
 
 WIDTH_FACTORS = (1, 2, 3, 4)
@@ -98,7 +99,7 @@ class Multiscale(nn.Module):
 
     def _forward(self, x: Tensor, noises: dict[int, Tensor], layout: torch.memory_format) -> Output:
         stack, context = x.tensor_split([self.channels * self.slices], 1)
-        x, features = (x - self.level).contiguous(memory_format=layout), []
+        x, features = laid_out(x - self.level, layout), []
         for layer in self.encoder:
             x = layer(x)
             features.append(x)
@@ -113,18 +114,23 @@ class Multiscale(nn.Module):
                 embedded = embedded + _doubled(self.narrowings[scale](x))
             x = self.decoder[scale](embedded)
         logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2)
-        parameters = self.start + OUTPUT_GAIN * pixel_shuffle(self.emission(x), 2).contiguous().float()
+        parameters = self.start + OUTPUT_GAIN * _planar(pixel_shuffle(self.emission(x), 2))
         if self.fine:
             residual = stack[:, self.slices // 2 :: self.slices] - parameters[:, : self.channels].detach()
             beside = torch.cat([RESIDUAL_GAIN * residual, context[:, : self.channels + 2]], 1)
-            seen = torch.cat([logit, beside.to(logit.dtype, memory_format=layout)], 1)
-            logit = torch.add(logit[:, : self.logits], self.fine(seen), alpha=2)
+            seen = torch.cat([logit, laid_out(beside, layout).to(logit.dtype)], 1)
+            logit = torch.add(_planar(logit[:, : self.logits]), _planar(self.fine(seen)), alpha=2)
         return Output(parameters, kl, logit.float() + INITIAL_LOGIT)
 
 
 def _fine(inputs: int, outputs: int) -> nn.Sequential:
     first = nn.Conv2d(inputs, FINE_WIDTH, 3, padding=1)
     return nn.Sequential(first, nn.ReLU(inplace=True), nn.Conv2d(FINE_WIDTH, outputs, 1))
+
+
+def _planar(x: Tensor) -> Tensor:
+    """A few channels that lie last are too short a run for SIMD."""
+    return x.contiguous().float()
 
 
 def _doubled(x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Putting every scan on one intensity scale."""
 
+import math
+
 import numpy as np
 
 from rvae_mri.errors import SubjectError
@@ -9,6 +11,7 @@ from rvae_mri.geometry import Array
 LIMIT = 10.0
 # Interpolation leaves under 1% of a brain negative; z-scoring leaves about half.
 MOST_NEGATIVE = 0.2
+SAMPLED_EVERY = 61
 UNDO = "Lesions are found by ratios of intensity: give the scan as it was before that step."
 
 
@@ -32,9 +35,20 @@ def converted(array: Array, dtype: type[np.floating]) -> Array:
 
 
 def median(values: Array) -> np.floating:
-    """It reorders them. `np.median` asks for several ranks, which rules out SIMD."""
-    values.partition(half := len(values) // 2)
-    return (values[: half + len(values) % 2].max() + values[half]) / 2
+    """Of finite values. `np.median` asks for several ranks of them all, and takes ten times as long."""
+    lower, upper = _ranked(values, (len(values) - 1) // 2, len(values) // 2)
+    return (lower + upper) / 2
+
+
+def _ranked(values: Array, *ranks: int) -> Array:
+    """`np.sort(values)[ranks]`, for ranks close together. A sample says which few values to look among."""
+    sample = np.sort(values[::SAMPLED_EVERY])
+    at, margin = ranks[0] // SAMPLED_EVERY, 2 * math.isqrt(len(sample))
+    low, high = sample[np.clip([at - margin, at + margin], 0, len(sample) - 1)]
+    reaching = values >= low
+    near = values.compress(reaching & (values <= high))
+    among = np.subtract(ranks, len(values) - np.count_nonzero(reaching))
+    return np.sort(near)[among] if among.min() >= 0 and among.max() < len(near) else np.sort(values)[[*ranks]]
 
 
 def _scale(name: str, values: Array, normalisation: str) -> float:
@@ -44,6 +58,4 @@ def _scale(name: str, values: Array, normalisation: str) -> float:
             f"{share:.0%} of the brain is zero or negative in {name}, as after z-scoring or subtraction. "
             + UNDO
         )
-    middle = int((0.95 if normalisation == "p95" else 0.5) * (values.size - 1))
-    values.partition(middle)
-    return float(values[middle])
+    return float(_ranked(values, int((0.95 if normalisation == "p95" else 0.5) * (values.size - 1)))[0])

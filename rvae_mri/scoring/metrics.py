@@ -106,7 +106,7 @@ class VoxelScores:
     def __init__(self) -> None:
         self._pooled: list[ScoreHistograms] = []
         self._subjects: list[ScoreHistograms] = []
-        self._everyone: ScoreHistograms | None = None
+        self._everyone: tuple[ScoreHistograms, Curve] | None = None
 
     def __len__(self) -> int:
         return len(self._subjects)
@@ -130,12 +130,11 @@ class VoxelScores:
 
     def curve(self) -> Curve:
         """Of all voxels pooled."""
-        pooled = self._joined()
-        return pooled.curve(_cuts(pooled.lesion.values, pooled.healthy.values))
+        return self._joined()[1]
 
     def subject_curves(self) -> Curve:
         """A row for each subject, at common cuts spread over both kinds of voxel."""
-        pooled = self._joined()
+        pooled, _ = self._joined()
         cuts = _cuts(_spread(pooled.lesion, SUBJECT_CUTS), _spread(pooled.healthy, SUBJECT_CUTS // 4))
         curves = [subject.curve(cuts) for subject in self._subjects]
         hits, false_alarms = np.stack([c.hits for c in curves]), np.stack([c.false_alarms for c in curves])
@@ -146,8 +145,10 @@ class VoxelScores:
         cuts = np.array([cut, -np.inf])
         return np.array([subject.curve(cuts).dice[0] for subject in self._subjects])
 
-    def _joined(self) -> ScoreHistograms:
-        self._everyone = self._everyone or ScoreHistograms.joined(self._pooled)
+    def _joined(self) -> tuple[ScoreHistograms, Curve]:
+        if not self._everyone:
+            pooled = ScoreHistograms.joined(self._pooled)
+            self._everyone = pooled, pooled.curve(_cuts(pooled.lesion.values, pooled.healthy.values))
         return self._everyone
 
 

@@ -27,9 +27,8 @@ def compare_masks(found: Array, truth: Array, grid: Grid) -> Overlap:
     box = bounding_box(found | truth)
     found, truth = (np.ascontiguousarray(mask[box].T) for mask in (found, truth))  # NIfTI's order in memory
     both = found & truth
-    (found_labels, found_count), (true_labels, true_count) = label_lesions(found), label_lesions(truth)
-    detected = len(np.unique(true_labels[both]))
-    mistakes = true_count - detected + found_count - len(np.unique(found_labels[both]))
+    (found_count, real), (true_count, detected) = _pieces(found, both), _pieces(truth, both)
+    mistakes = true_count - detected + found_count - real
     found_ml, true_ml = (int(np.count_nonzero(mask)) * grid.voxel_ml for mask in (found, truth))
     return Overlap(
         dice=dice(found, truth),
@@ -45,6 +44,13 @@ def compare_masks(found: Array, truth: Array, grid: Grid) -> Overlap:
 def dice(found: Array, truth: Array) -> float:
     size = np.count_nonzero(found) + np.count_nonzero(truth)
     return float(2 * np.count_nonzero(found & truth) / size) if size else 1.0
+
+
+def _pieces(mask: Array, shared: Array) -> tuple[int, int]:
+    """How many lesions the mask has, and how many of them hold a `shared` voxel."""
+    box = bounding_box(mask)
+    labels, count = label_lesions(mask[box])
+    return count, int(np.count_nonzero(np.bincount(labels[shared[box]])))
 
 
 def _hd95(found: Array, truth: Array, axes_mm: Array) -> float:

@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 from rvae_mri.study.formats import gzip_trailer, unpacked
 from rvae_mri.study.grouping import group_by
@@ -14,7 +14,7 @@ from rvae_mri.study.subjects import Subject
 
 _BLOCK = 1 << 16
 _GZIP_TIME_ENDS = 8  # the bytes up to here say when a file was packed
-_UNREADABLE: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error)  # reported when the image is read
+_UNREADABLE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error)  # reported when the image is read
 
 
 def with_roles_checked(subject: Subject) -> Subject:
