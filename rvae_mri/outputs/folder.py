@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -43,14 +43,12 @@ MAPS = {
 }
 
 
-class _File:
+class _File(cached_property[Path]):
     """A row of the table of the cohort's files: an attribute that gives the path."""
 
     def __init__(self, name: str) -> None:
+        super().__init__(lambda folder: folder.root / name)
         self.name = name
-
-    def __get__(self, folder: "ResultFolder", owner: type) -> Path:
-        return folder.root / self.name
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class ResultFolder:
         return self.subjects_folder / subject
 
     def map_file(self, subject: str, name: str) -> Path:
-        return self.subject_folder(subject) / f"{subject}_{name}.nii.gz"
+        return self._subject_file(subject, f"{name}.nii.gz")
 
     def template_files(self, subject: str) -> dict[str, Path]:
         return {name: self.map_file(subject, f"space-mni_{name}") for name in MAPS if MAPS[name].in_template}
@@ -105,17 +103,17 @@ class ResultFolder:
         return Path(f"{start}_{self.frequency_file.name}"), Path(f"{start}_{self.coverage_file.name}")
 
     def places_file(self, subject: str) -> Path:
-        return self.subject_folder(subject) / f"{subject}_anatomy.npz"
+        return self._subject_file(subject, "anatomy.npz")
 
     def layer_file(self, subject: str, kind: Literal["scan", "lesions", "truth", "correction"]) -> Path:
-        return self.subject_folder(subject) / f"{subject}_view-{kind}.js"
+        return self._subject_file(subject, f"view-{kind}.js")
 
     def preview_file(self, subject: str, *, truth: bool = False) -> Path:
         """Format 1's still picture, or its evaluation's, which has the true outline too."""
-        return self.subject_folder(subject) / f"{subject}_{'evaluation' if truth else 'preview'}.jpg"
+        return self._subject_file(subject, "evaluation.jpg" if truth else "preview.jpg")
 
     def record_file(self, subject: str) -> Path:
-        return self.subject_folder(subject) / f"{subject}_result.json"
+        return self._subject_file(subject, "result.json")
 
     def successor_record(self, subject: str) -> Path:
         """In the folder of a result that is whole, but not yet moved into place."""
@@ -126,7 +124,8 @@ class ResultFolder:
         return [
             name
             for name in sorted(path.name for path in self.subjects_folder.glob("*"))
-            if any(map(Path.exists, (self.record_file(name), self.successor_record(name))))
+            if self.record_file(name).exists()
+            or self.successor_record(name).exists()
             or self.map_file(name, "heatmap").exists()
         ]
 
@@ -218,6 +217,12 @@ class ResultFolder:
             write(fresh)
             note.write_text(file_digest(fresh))
             self._vacate_table(table)
+
+    @cached_property
+    def _subject_file(self) -> Callable[[str, str], Path]:
+        """Remembered, since joining paths took a third of the time that a cohort's records take to read."""
+        folder = self.subjects_folder
+        return cache(lambda subject, ending: folder / subject / f"{subject}_{ending}")
 
     def _vacate_table(self, table: Path) -> None:
         """One that was saved over, as from a spreadsheet, is the user's. Format 1 kept no digests."""

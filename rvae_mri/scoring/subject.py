@@ -102,11 +102,12 @@ def score_subject(
     found = mask.data
     if ignored is not None:
         found, analysed, truth = (voxels & ~ignored for voxels in (found, analysed, truth))
-    lesion = truth.T[analysed.T]  # NIfTI arrays are in Fortran order, and are read faster that way.
+    voxels = np.flatnonzero(analysed.T)  # NIfTI arrays are in Fortran order, and are read faster that way.
+    lesion = truth.T.take(voxels)
     missed = int(np.count_nonzero(truth) - np.count_nonzero(lesion))
 
     def histograms(scores: Array, of: Callable[[Array], Histogram]) -> ScoreHistograms:
-        scores = scores.T[analysed.T]
+        scores = scores.T.take(voxels)
         return ScoreHistograms(of(scores[lesion]), of(scores[~lesion]), missed)
 
     overlap = compare_masks(found, truth, mask.grid)
@@ -119,7 +120,7 @@ def score_subject(
         true_volume_ml=overlap.true_volume_ml,
         true_lesion_count=overlap.true_lesion_count,
         whole_mask_dice=overlap.dice,
-        analysed_dice=dice(found.T[analysed.T], lesion),
+        analysed_dice=dice(found.T.take(voxels), lesion),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
     plain = {key: histograms(ratios, Histogram.of_ratios) for key, ratios in baselines.items()}

@@ -130,15 +130,16 @@ def _require_these_scans(study: Study, folder: ResultFolder) -> None:
             raise StudyError(
                 f"{path} is the mask to be scored. Give the study a copy of it as the true mask."
             )
-    records = [record for record in map(folder.read_record, truths) if record and record.status == "ok"]
-    for record in records:
+    changed = []
+    for record in (record for record in map(folder.read_record, truths) if record and record.status == "ok"):
         scan = study[record.subject].images.get(record.reference)
         with suppress(SubjectError):
             if truths[record.subject].exists() and (not scan or scan.digest() == record.reference_digest):
                 return
-    if records:
+        changed.append(record.subject)
+    if changed:
         raise StudyError(
-            f"The scans or masks of {some(record.subject for record in records)} cannot be found, or have "
+            f"The scans or masks of {some(changed)} cannot be found, or have "
             f"changed since detection, so nothing in {folder.root} was changed. Give the study that it is of."
         )
 
