@@ -97,6 +97,9 @@ class ResultFolder:
     def template_files(self, subject: str) -> dict[str, Path]:
         return {name: self.map_file(subject, f"space-mni_{name}") for name in MAPS if MAPS[name].in_template}
 
+    def has_template_files(self) -> bool:
+        return any(self.subjects_folder.glob(f"*/{self.template_files('*')['mask'].name}"))
+
     def group_files(self, group: str) -> tuple[Path, Path]:
         """The frequency and the coverage of a part of the cohort."""
         start = self.groups_folder / safe_id(quote(group, safe=""))

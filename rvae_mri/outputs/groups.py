@@ -41,7 +41,8 @@ def write_frequency(folder: ResultFolder, workers: int | None = None) -> None:
     """
     with exclusive(folder.root, "frequency"):
         reviews, column = read_reviews(folder.review_file), folder.read_run().split
-        done = [record for record in folder.records() if record.status == "ok"]
+        records = folder.records() if folder.has_template_files() else []
+        done = [record for record in records if record.status == "ok"]
         done = [record for record in done if reviews.get(record.subject, Review()).decision != "reject"]
         cohort = [record for record in done if _is_in_template(folder, record)]
         folder.clear_groups()

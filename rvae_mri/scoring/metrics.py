@@ -116,6 +116,11 @@ class VoxelScores:
     def __len__(self) -> int:
         return len(self._subjects)
 
+    def __add__(self, other: "VoxelScores") -> "VoxelScores":
+        both = VoxelScores()
+        both._pooled, both._subjects = self._pooled + other._pooled, self._subjects + other._subjects
+        return both
+
     def add(self, scores: Array, truth: Array) -> None:
         """Add one subject, as arrays of one shape. A higher score is more like a lesion."""
         truth = truth.astype(bool, copy=False)

@@ -1,5 +1,7 @@
 """A cohort's figures from its subjects' scores, with bootstrap intervals."""
 
+from functools import cached_property
+
 import numpy as np
 
 from rvae_mri.geometry import Array
@@ -34,6 +36,14 @@ class CohortScores:
 
     def __len__(self) -> int:
         return len(self._people)
+
+    def __add__(self, other: "CohortScores") -> "CohortScores":
+        both = CohortScores()
+        both._people, both._measures = self._people + other._people, self._measures + other._measures
+        both._heatmap = self._heatmap + other._heatmap
+        for key, scores in (*self._baselines.items(), *other._baselines.items()):
+            both._baselines[key] = both._baselines.get(key, VoxelScores()) + scores
+        return both
 
     def add(self, person: str, scores: SubjectScores) -> None:
         self._people.append(person)
@@ -87,16 +97,19 @@ class Evaluation:
     """Collects a study's subjects, and gives all of `metrics.json`."""
 
     def __init__(self, baseline_contrasts: list[str]) -> None:
-        self.everyone, self._held_out = CohortScores(), CohortScores()
+        self._held_out, self._others = CohortScores(), CohortScores()
         self.failed: dict[str, str] = {}
         self._subjects: dict[str, SubjectMeasures] = {}
         self._contrasts = baseline_contrasts
 
     def add(self, subject: str, person: str, trained_on: bool | None, scores: SubjectScores) -> None:
         self._subjects[subject] = {**scores.measures, "trained_on": trained_on}
-        self.everyone.add(person, scores)
-        if trained_on is False:
-            self._held_out.add(person, scores)
+        (self._held_out if trained_on is False else self._others).add(person, scores)
+
+    @cached_property
+    def everyone(self) -> CohortScores:
+        """Once all have been added."""
+        return self._others + self._held_out
 
     def metrics(self, not_scored: dict[str, str], results_key: str) -> Metrics:
         figures, unseen = self.everyone.figures(), self._held_out
