@@ -5,6 +5,7 @@ import numpy as np
 from rvae_mri.geometry import Array, Box, bounding_box
 from rvae_mri.inference.selection import TILE, Network, median_network
 
+LINE_BYTES = 64
 STRIP = 4
 """Tiles side by side that are fetched as one item. Only the strips that are needed are worked on."""
 PASS_BYTES = 2**25
@@ -77,10 +78,17 @@ def _needed_strips(wanted: Array, shape: tuple[int, ...], width: int) -> Array:
 def _run(network: Network, inputs: list[Array], strips: Array, dtype: np.dtype, reach: int) -> list[Array]:
     """The strips are laid end to end, so that a shift is an offset and a gate is one flat operation."""
     length = len(strips) * STRIP
-    registers = np.empty((network.registers, length + reach), dtype)
+    registers = _aligned(network.registers, length + reach, dtype)
     for register, values in zip(registers, inputs, strict=False):
         values.take(strips, out=register[:length].view(values.dtype), mode="clip")
     held = {wire: registers[wire.register, wire.shift :][:length] for wire in network.wires}
     for choose, first, second, result in network.gates:
         choose(held[first], held[second], out=held[result])
     return [held[wire] for wire in network.medians]
+
+
+def _aligned(rows: int, least: int, dtype: np.dtype) -> Array:
+    """Each row starts on a line of the cache, so that no vector straddles two."""
+    lines = np.empty((rows, (least * dtype.itemsize // LINE_BYTES + 2) * LINE_BYTES), np.uint8)
+    start = -lines.ctypes.data % LINE_BYTES
+    return lines[:, start : start - LINE_BYTES].view(dtype)

@@ -57,7 +57,9 @@ def _rounded_medians(
     steps = steps.astype(np.min_scalar_type(int(steps.max())))
     maps = {cube: np.zeros_like(scan) for cube in cubes}
     for cube, scores in maps.items():
-        scores[box] = (median_filter(steps, (cube,) * 3, region[box]) + lowest) * RATIO_STEP
+        medians = median_filter(steps, (cube,) * 3, region[box]).astype(np.float32)
+        medians += lowest
+        np.multiply(medians, RATIO_STEP, out=scores[box])
     return maps
 
 

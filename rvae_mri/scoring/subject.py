@@ -67,9 +67,7 @@ class Case:
 
 def read_maps(files: Mapping[str, Path]) -> dict[str, Volume]:
     """The "heatmap", the boolean "mask" and "region", and any further maps, checked against each other."""
-    maps = {
-        name: (_read_mask if name in MASKS else read_volume)(Source(file)) for name, file in files.items()
-    }
+    maps = {name: _read_map(name, Source(file)) for name, file in files.items()}
     heatmap = maps["heatmap"]
     for name, volume in maps.items():
         if not volume.grid.close_to(heatmap.grid):
@@ -77,12 +75,14 @@ def read_maps(files: Mapping[str, Path]) -> dict[str, Volume]:
     maps |= {name: heatmap.holding(maps[name].data) for name in MASKS}
     if not maps["region"].data.any():
         raise SubjectError(f"{files['region']} is empty: no voxel was analysed.")
-    if (maps["region"].data & ~np.isfinite(heatmap.data)).any():
+    if not (finite := np.isfinite(heatmap.data)).all() and (maps["region"].data & ~finite).any():
         raise SubjectError(f"{files['heatmap']} is NaN or infinite at analysed voxels.")
     return maps
 
 
-def _read_mask(source: Source) -> Volume:
+def _read_map(name: str, source: Source) -> Volume:
+    if name not in MASKS:
+        return read_volume(source, writable=False)
     stored = read_stored(source)
     return stored.holding(stored.data > stored.data.dtype.type(0.5))  # which among integers is 0
 
@@ -120,7 +120,7 @@ def score_subject(
         true_volume_ml=overlap.true_volume_ml,
         true_lesion_count=overlap.true_lesion_count,
         whole_mask_dice=overlap.dice,
-        analysed_dice=dice(found.T.take(voxels), lesion),
+        analysed_dice=dice(found & analysed, truth & analysed),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
     plain = {key: histograms(ratios, Histogram.of_ratios) for key, ratios in baselines.items()}

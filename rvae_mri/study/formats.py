@@ -125,11 +125,12 @@ def _nifti_from(open_file: Callable[[], Any], holds: Callable[[int], bool]) -> S
         header, geometry = _nifti_headers(file.read(Nifti2Header.sizeof_hdr))
 
     def read(index: tuple[int, ...]) -> Array:
-        data = np.empty(shape[:3], dtype, order="F")
+        """nibabel would clear a buffer and copy the bytes into it, holding the GIL."""
+        length = math.prod(shape[:3]) * dtype.itemsize
         volume = int(np.ravel_multi_index(index, shape[3:], order="F")) if index else 0
         with open_file() as file:
-            file.seek(header.get_data_offset() + volume * data.nbytes)
-            _fill(data.reshape(-1, order="F").view(np.uint8).data, file)
+            file.seek(header.get_data_offset() + volume * length)
+            data = np.frombuffer(file.read(length), dtype).reshape(shape[:3], order="F")
             while file.read(_BLOCK):  # gzip's checksum is only compared at the end
                 pass
         return apply_read_scaling(data, *header.get_slope_inter())
@@ -137,13 +138,6 @@ def _nifti_from(open_file: Callable[[], Any], holds: Callable[[int], bool]) -> S
     shape, dtype = header.get_data_shape(), header.get_data_dtype()
     end = header.get_data_offset() + math.prod(shape) * dtype.itemsize
     return Stored(shape, dtype.kind in "iuf", geometry.copy(), read, partial(holds, end))
-
-
-def _fill(target: memoryview, file: Any) -> None:
-    """In blocks that stay in the cache. nibabel would clear the whole and copy it, holding the GIL."""
-    filled = sum(file.readinto(target[start : start + _BLOCK]) for start in range(0, len(target), _BLOCK))
-    if filled < len(target):
-        raise EOFError(f"it has {filled} of {len(target)} bytes of voxels")
 
 
 @lru_cache(maxsize=16)  # a subject's files often share their header

@@ -24,15 +24,16 @@ def read_grid(source: Source) -> Grid:
         return _checked_grid(source, stored)
 
 
-def read_volume(source: Source) -> Volume:
+def read_volume(source: Source, *, writable: bool = True) -> Volume:
     """The image as float32, on its own grid and in its own axis order. NaN and Inf are kept."""
     volume = read_stored(source)
+    copy = writable and not volume.data.flags.writeable
     with np.errstate(over="ignore", invalid="ignore"):
-        return volume.holding(volume.data.astype(np.float32, copy=False))
+        return volume.holding(volume.data.astype(np.float32, copy=copy))
 
 
 def read_stored(source: Source) -> Volume:
-    """In the file's own data type, unless its header scales the values."""
+    """In the file's own data type, unless its header scales the values. It may be read-only."""
     key = source.digest() if source.spool else ""
     kept = source.spool.recall(key) if source.spool else None
     with opened(source) as stored:

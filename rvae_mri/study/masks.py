@@ -20,7 +20,7 @@ _MOST_LABELS = 16  # that touch one another; separate lesions may each have a nu
 
 def read_lesion_mask(source: Source, grid: Grid) -> tuple[Array, Array | None]:
     """The lesion voxels on `grid`, and the voxels to leave out of scoring if the source names such labels."""
-    mask = read_volume(source)
+    mask = read_volume(source, writable=False)
     ignored = np.isin(np.rint(mask.data), source.ignore) if source.ignore else None
     lesion = mask.holding(_marked(mask.data if ignored is None else mask.data * ~ignored, source))
     if lesion.data.any():

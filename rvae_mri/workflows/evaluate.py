@@ -223,7 +223,9 @@ def _score_case(case: Case, cubes: Cubes, folder: ResultFolder, records: Records
             raise SubjectError(f"{subject.images[reference].path} has changed since detection. Detect again.")
         maps = read_maps({name: folder.map_file(subject.id, name) for name in ("heatmap", "mask", "region")})
         truth, ignored = case.truth(maps["heatmap"].grid)
-        scans = {name: read_volume(subject.images[name]) for name in cubes if name == reference}
+        scans = {
+            name: read_volume(subject.images[name], writable=False) for name in cubes if name == reference
+        }
     with stage("filtering"):
         baselines = case.baselines(cubes, scans, maps["region"])
     with stage("metrics"):
