@@ -33,6 +33,7 @@ PLANS = {
         "commands --study thick --subjects 28 280 --command run",
         "commands --study 1mm --subjects 1 28 --command run",
         "commands --study raw --subjects 1 --command run",
+        "busy",
         "detect",
         "evaluate",
         "demo",
@@ -93,6 +94,8 @@ def _rows(bench: "Bench", part: argparse.Namespace) -> Iterator["Row"]:
                 names = [name for name in part.command if (name, kind) != ("evaluate", "raw")]
                 for count in part.subjects:
                     yield from commands.time_commands(bench, kind, count, names, part.entry)
+        case "busy":
+            yield from commands.time_beside_others(bench, part.study, part.subjects)
         case "start-up":
             yield from commands.time_start_up(bench, part.subjects)
         case "demo":
@@ -154,6 +157,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_argument("--subjects", nargs="+", type=int, default=[1, 28, 280])
     commands.add_argument("--command", nargs="+", choices=COMMANDS, default=COMMANDS)
     commands.add_argument("--entry", nargs="+", choices=("command", "call"), default=["command"])
+    busy = parts.add_parser("busy", help="run beside a busy process for each core, against run alone")
+    busy.add_argument("--study", choices=KINDS, default="thick")
+    busy.add_argument("--subjects", type=int, default=8)
     for name, subjects, text in (
         ("start-up", 500, "--help and inspect against `import torch`"),
         ("detect", 8, "detection on 1 mm scans against nibabel's reading of them"),

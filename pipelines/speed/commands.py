@@ -6,11 +6,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 from pipelines.speed.bench import Bench, Row
 from rvae_mri.errors import RvaeError
+from rvae_mri.parallel import default_workers
 
 COMMANDS = ("inspect", "train", "detect", "evaluate", "report", "simulate", "run")
 STAGES = (
@@ -43,6 +45,16 @@ def time_commands(
 
 def time_demo(bench: Bench) -> Iterator[Row]:
     yield {"command": "demo"} | timed(bench, ["demo", _fresh(bench.work / "demo"), "--device", bench.device])
+
+
+def time_beside_others(bench: Bench, kind: str, count: int) -> Iterator[Row]:
+    """`run` alone, and then beside a busy process for each core, as on a shared workstation."""
+    alone = timed(bench, _arguments(bench, "run", kind, count))["seconds"]
+    with ExitStack() as others:
+        for _ in range(default_workers()):
+            others.callback(others.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"])).kill)
+        beside = timed(bench, _arguments(bench, "run", kind, count))["seconds"]
+    yield {"study": kind, "subjects": count, "alone s": alone, "beside s": beside, "× alone": beside / alone}
 
 
 def time_start_up(bench: Bench, count: int) -> Iterator[Row]:

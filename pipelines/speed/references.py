@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 from typing import TypeVar
 
 import nibabel as nib
@@ -51,7 +52,7 @@ def compare_detection(bench: Bench, count: int) -> Iterator[Row]:
 def compare_evaluation(bench: Bench, count: int) -> Iterator[Row]:
     """scikit-learn scores the heatmaps only. The command also scores the baselines and lesions, and draws."""
     study, out = bench.study("thick", count), results_for(bench, "thick", count)
-    command = timed(bench, ["evaluate", study, out])
+    command = median(timed(bench, ["evaluate", study, out])["seconds"] for _ in range(3))
     metrics = json.loads(ResultFolder(out).metrics_file.read_text())
     reading, subjects = _clocked(lambda: list(_voxels(load_study(study), ResultFolder(out))))
     theirs, expected = _clocked(lambda: _scikit_learn(subjects))
@@ -60,7 +61,7 @@ def compare_evaluation(bench: Bench, count: int) -> Iterator[Row]:
     comparisons = {
         "voxel metrics, in memory": (ours, theirs, found),
         "command, with reading": (
-            command["seconds"],
+            command,
             reading + theirs,
             (metrics["voxel_auroc"], metrics["voxel_auprc"]),
         ),

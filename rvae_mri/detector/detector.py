@@ -18,7 +18,8 @@ from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.detector.weights import read_weights, write_model
 from rvae_mri.geometry import Array, Volume
 from rvae_mri.inference.doubt import doubt
-from rvae_mri.inference.lesions import Lesion, measure_load
+from rvae_mri.inference.lesions import measure_load
+from rvae_mri.inference.load import Lesion
 from rvae_mri.inference.mask import lesion_kinds, lesion_mask
 from rvae_mri.inference.places import Places, sides_known
 from rvae_mri.inference.zones import find_zones

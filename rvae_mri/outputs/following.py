@@ -87,18 +87,22 @@ def lasting_files(folder: ResultFolder, record: SubjectRecord) -> dict[str, Stam
 
 def apply_corrections(
     folder: ResultFolder, records: list[SubjectRecord], workers: int | None
-) -> dict[str, Correction]:
-    """Bring in those that were saved, changed or deleted since. Return those that must wait for `detect`."""
+) -> tuple[list[SubjectRecord], dict[str, Correction]]:
+    """Bring in those that were saved, changed or deleted since.
+
+    Return the records as they then are, and the corrections that must wait for `detect`.
+    """
     latest = {
         record.subject: latest_correction(folder, record) for record in records if record.status == "ok"
     }
     stale = [r for r in records if r.subject in latest and latest[r.subject].key != r.correction.key]
     results = each_subject(lambda record: _apply(folder, record), stale, workers)
-    return {
+    waiting = {
         record.subject: latest[record.subject].refused(str(error).removesuffix("."))
         for record, error in results
         if error
     }
+    return folder.records() if stale else records, waiting
 
 
 def _apply(folder: ResultFolder, record: SubjectRecord) -> None:

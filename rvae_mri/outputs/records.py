@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from rvae_mri.files import digest, file_digest
-from rvae_mri.inference.lesions import Lesion, RegionLoad
+from rvae_mri.inference.load import Lesion, RegionLoad
 from rvae_mri.model_card import ModelCard
 
 FORMAT_VERSION = 2

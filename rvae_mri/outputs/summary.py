@@ -58,9 +58,9 @@ def write_summary(out: str | Path, workers: int | None = None) -> list[SubjectRe
 
 
 def _corrected_records(folder: ResultFolder, workers: int | None) -> list[SubjectRecord]:
-    waiting = apply_corrections(folder, settled_records(folder), workers)
+    corrected, waiting = apply_corrections(folder, settled_records(folder), workers)
     records = []
-    for record in folder.records():
+    for record in corrected:
         if fault := waiting.get(record.subject, record.correction).fault:
             log.warning("%s: %s", record.subject, fault)
         records.append(

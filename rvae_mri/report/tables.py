@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rvae_mri.files import atomic
-from rvae_mri.inference.lesions import Lesion, RegionLoad
+from rvae_mri.inference.load import Lesion, RegionLoad
 from rvae_mri.inference.places import ZONES
 from rvae_mri.model_card import UNDERTRAINED
 from rvae_mri.report.content import UNLIKE_COHORT, flag_phrase, shared_flags

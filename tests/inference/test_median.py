@@ -40,3 +40,12 @@ def test_no_chosen_voxel_gives_zeros():
 def test_an_even_size_is_refused():
     with pytest.raises(ValueError, match="odd"):
         median_filter(np.ones((4, 4, 4)), (3, 2, 3))
+
+
+@pytest.mark.parametrize("width", [3, 11, 19])
+def test_a_window_may_reach_into_the_next_pass(monkeypatch, width):
+    monkeypatch.setattr(median, "PASS_BYTES", 1000)
+    rng = np.random.default_rng(width)
+    array, where = rng.normal(size=(3, 5, 61)).astype(np.float32), rng.random((3, 5, 61)) < 0.1
+    expected = ndimage.median_filter(array, (1, 3, width)) * where
+    np.testing.assert_array_equal(median_filter(array, (1, 3, width), where), expected)

@@ -42,4 +42,4 @@ def test_the_plans_parse():
         for p in benchmark_speed.PLANS.values()
         for line in p
     }
-    assert parts == {"start-up", "step", "monai", "commands", "detect", "evaluate", "demo"}
+    assert parts == {"start-up", "step", "monai", "commands", "busy", "detect", "evaluate", "demo"}

@@ -5,6 +5,7 @@ from scipy import ndimage
 from rvae_mri.geometry import Volume
 from rvae_mri.inference.median import median_filter
 from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
+from rvae_mri.scoring.histogram import ratio_steps
 from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.scoring.pooling import CohortScores
 from rvae_mri.scoring.subject import score_subject
@@ -104,3 +105,14 @@ def test_reproduces_the_reference_figures(real_data, name, cube, auprc, dice):
     assert (found["voxel_auprc"], found["subject_dice_at_best_cut"]) == pytest.approx(
         (auprc, dice), abs=0.001
     )
+
+
+@pytest.mark.parametrize("contrast", ["flair", "t1"])
+@pytest.mark.parametrize("extreme", [100, -50, 1e9])
+def test_rounding_first_changes_no_count(scan, contrast, extreme):
+    scan.data[5:9, 5:9, 5:9] = extreme
+    region = np.zeros(scan.data.shape, bool)
+    region[4:12, 3:, :9] = True
+    exact, early = (baseline_maps(scan, contrast, scan.holding(region), counted=c) for c in (False, True))
+    for cube in (3, 5):
+        np.testing.assert_array_equal(ratio_steps(early[cube][region]), ratio_steps(exact[cube][region]))

@@ -70,3 +70,17 @@ def test_more_visits_of_the_same_people_do_not_narrow_an_interval():
 
 def test_one_person_gives_no_interval():
     assert set(figures([scored(layers(0, 2), layers(0, 3))])["intervals"].values()) == {None}
+
+
+def test_two_groups_add_up_to_their_cohort():
+    rng, groups, everyone = np.random.default_rng(0), [CohortScores(), CohortScores()], CohortScores()
+    for person in range(5):
+        heatmap, scan = rng.random((2, *SHAPE), np.float32) + layers(0, 3) / 2
+        baselines = {("flair", 3): scan} | ({("dwi", 3): scan} if person < 2 else {})
+        scores = score_subject(
+            heatmap, Volume(heatmap > 1, np.eye(4)), EVERYWHERE, layers(0, 3), None, baselines
+        )
+        for cohort in (groups[person >= 2], everyone):
+            cohort.add(str(person), scores)
+    assert (groups[0] + groups[1]).figures() == everyone.figures()
+    assert [list(group.figures()["baselines"]) for group in groups] == [["flair", "dwi"], ["flair"]]

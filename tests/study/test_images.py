@@ -270,3 +270,19 @@ def test_a_tissue_map_is_not_scored_as_a_lesion(save):
     source = Source(save("T1_seg.nii", tissues, np.diag([11, 11, 11, 1])))
     with pytest.raises(SubjectError, match=r"T1_seg.nii marks 1331 ml"):
         read_lesion_mask(source, read_grid(source))
+
+
+def test_a_file_packed_in_several_members_is_read_whole(save, voxels):
+    path = save("a.nii.gz", voxels)
+    content = gzip.decompress(path.read_bytes())
+    path.write_bytes(b"".join(gzip.compress(content[at : at + 500]) for at in range(0, len(content), 500)))
+    np.testing.assert_array_equal(read(path).data, voxels)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_each_channel_of_a_scaled_series_is_nibabels(tmp_path, affine, name):
+    series = np.random.default_rng(0).integers(-99, 99, (4, 5, 6, 2, 3))
+    scaled_int16(series, affine).to_filename(tmp_path / name)
+    expected = nib.load(tmp_path / name).get_fdata().reshape(4, 5, 6, -1, order="F")
+    for channel in range(6):
+        np.testing.assert_array_equal(read(tmp_path / name, channel=channel).data, expected[..., channel])
