@@ -49,7 +49,7 @@ class Draws:
         # Bilinear interpolation, as two small products.
         knots = torch.eye(cells, device=coarse.device)[None]
         spread = interpolate(knots, self.patches.shape[-1], mode="linear")[0]
-        return spread.T @ coarse @ spread
+        return spread.T @ (coarse @ spread)
 
 
 class Canvas(NamedTuple):
