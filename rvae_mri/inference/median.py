@@ -1,5 +1,7 @@
 """An exact 3-D median filter that is many times faster than SciPy's, and the faster the narrower the type."""
 
+import math
+
 import numpy as np
 
 from rvae_mri.geometry import Array, Box, bounding_box
@@ -50,9 +52,10 @@ def _medians(padded: Array, size: tuple[int, int, int], wanted: Array) -> Array:
         corners[y % 2, x].ravel()[(plane * rows + y // 2) * across :]
         for x, y, plane in np.ndindex(2, height + 1, depth)
     ]
-    needed, beyond = _needed_strips(wanted, shape, width), -(width // 2 // -STRIP)
+    needed = _needed_strips(wanted, shape, width)
+    beyond = math.ceil(width // 2 / STRIP)  # the windows of a pass's last strip reach into the next
     medians = np.empty((len(TILE), *shape), strip)
-    each = -(len(needed) // -(1 + len(needed) * strip.itemsize * network.registers // PASS_BYTES))
+    each = math.ceil(len(needed) / (1 + len(needed) * strip.itemsize * network.registers // PASS_BYTES))
     for start in range(0, len(needed), each):
         found = _run(network, inputs, needed[start : start + each + beyond], padded.dtype, width // 2)
         for corner, values in zip(medians, found, strict=True):
@@ -72,7 +75,7 @@ def _needed_strips(wanted: Array, shape: tuple[int, ...], width: int) -> Array:
     covered = starts.copy()
     for step in range(1, width):
         covered[step:] |= starts[:-step]
-    return np.flatnonzero(covered.view(f"u{2 * STRIP}"))
+    return np.flatnonzero(covered.view(np.uint64))  # a strip's eight columns
 
 
 def _run(network: Network, inputs: list[Array], strips: Array, dtype: np.dtype, reach: int) -> list[Array]:

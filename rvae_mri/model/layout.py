@@ -14,5 +14,5 @@ def laid_out(images: Tensor, layout: torch.memory_format) -> Tensor:
     if layout != torch.channels_last or not images.is_cpu or not images.is_contiguous():
         return images.contiguous(memory_format=layout)
     batch, channels, rows, columns = images.shape
-    pixels = images.view(batch, 1, 1, -1).movedim(3, 1)
+    pixels = images.view(batch, 1, 1, channels * rows * columns).movedim(3, 1)
     return channel_shuffle(pixels, channels).reshape(batch, rows, columns, channels).movedim(3, 1)

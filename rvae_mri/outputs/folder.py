@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -221,11 +221,8 @@ class ResultFolder:
             note.write_text(file_digest(fresh))
             self._vacate_table(table)
 
-    @cached_property
-    def _subject_file(self) -> Callable[[str, str], Path]:
-        """Remembered, since joining paths took a third of the time that a cohort's records take to read."""
-        folder = self.subjects_folder
-        return cache(lambda subject, ending: folder / subject / f"{subject}_{ending}")
+    def _subject_file(self, subject: str, ending: str) -> Path:
+        return _joined(self.subjects_folder, subject, f"{subject}_{ending}")
 
     def _vacate_table(self, table: Path) -> None:
         """One that was saved over, as from a spreadsheet, is the user's. Format 1 kept no digests."""
@@ -266,6 +263,12 @@ class ResultFolder:
             if not (stamp.fits(path, quickly=True) if stamp else unlisted):
                 return f"{path.name} is missing, damaged or changed"
         return ""
+
+
+@lru_cache(maxsize=2**15)
+def _joined(folder: Path, *names: str) -> Path:
+    """Joining paths anew takes a third of the time that a cohort's records take to read."""
+    return folder.joinpath(*names)
 
 
 def _digest_file(table: Path) -> Path:

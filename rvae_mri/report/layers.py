@@ -71,7 +71,7 @@ def write_lesions(path: Path, maps: Mapping[str, Volume], threshold: float) -> N
 
 
 def write_outline(path: Path, mask: Volume) -> None:
-    """A true mask, or the user's correction."""
+    """A true mask, or the user's correction, as booleans."""
     frame = Frame.of(mask.grid)
     _write(path, frame, {"outline": _outline(frame.stack(mask.data.astype(bool, copy=False)))})
 

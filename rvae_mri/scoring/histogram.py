@@ -70,8 +70,7 @@ class Histogram:
 
 def ratio_steps(ratios: Array) -> Array:
     """The nearest whole numbers of `RATIO_STEP`, as floats."""
-    steps = ratios.clip(-MOST_RATIO, MOST_RATIO)
-    steps *= 1 / RATIO_STEP
+    steps = ratios.clip(-MOST_RATIO, MOST_RATIO) / RATIO_STEP
     return np.rint(steps, out=steps)
 
 

@@ -105,10 +105,10 @@ class Evaluation:
     def add(self, subject: str, person: str, trained_on: bool | None, scores: SubjectScores) -> None:
         self._subjects[subject] = {**scores.measures, "trained_on": trained_on}
         (self._held_out if trained_on is False else self._others).add(person, scores)
+        vars(self).pop("everyone", None)
 
     @cached_property
     def everyone(self) -> CohortScores:
-        """Once all have been added."""
         return self._others + self._held_out
 
     def metrics(self, not_scored: dict[str, str], results_key: str) -> Metrics:

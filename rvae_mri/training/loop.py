@@ -61,7 +61,7 @@ def fit(
     losses[: len(done)] = done
     if len(done):
         log.info("Resuming training at step %d of %d.", len(done), steps)
-    with giving_way(device) as adjust_threads:
+    with giving_way(device, compiled=settings.compile) as adjust_threads:
         for index in range(rounds):
             start, stop = steps * index // rounds, steps * (index + 1) // rounds
             if stop <= len(done):

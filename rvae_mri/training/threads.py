@@ -17,7 +17,8 @@ from rvae_mri.parallel import torch_threads
 from rvae_mri.progress import log
 
 CORE_TIMES = Path("/proc/stat")
-GLANCE_S, WATCH_S = 0.1, 1.0
+GLANCE_S, WATCH_S = 0.1, 2.0
+FIXING = {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}
 
 
 class Reading(NamedTuple):
@@ -37,15 +38,16 @@ class Reading(NamedTuple):
         """By halves, so that a load which wavers seldom changes it: sums are rounded differently on each."""
         free = self.cores - (self.others_s - earlier.others_s) / (self.at_s - earlier.at_s)
         while most > max(free + 0.5, 1):
-            most //= 2
+            most = (most + 1) // 2
         return most
 
 
 @contextmanager
-def giving_way(device: torch.device) -> Iterator[Callable[[], None]]:
-    """Yield what to call before each step. A count that the user has fixed is left alone."""
+def giving_way(device: torch.device, *, compiled: bool) -> Iterator[Callable[[], None]]:
+    """Yield what to call before each step. A compiled step would be compiled again for each count."""
     most = torch.get_num_threads()
-    if device.type != "cpu" or most == 1 or "OMP_NUM_THREADS" in os.environ or not CORE_TIMES.exists():
+    fixed = compiled or FIXING.intersection(os.environ) or torch.are_deterministic_algorithms_enabled()
+    if fixed or device.type != "cpu" or most == 1 or not CORE_TIMES.exists():
         yield lambda: None
         return
     # Looking before the first step gives every run under a steady load the same threads, and so one result.
@@ -63,7 +65,12 @@ def giving_way(device: torch.device) -> Iterator[Callable[[], None]]:
             torch.set_num_threads(threads)
         if threads < fewest:
             fewest = threads
-            log.info("Other programs hold the cores, so training takes %d of its %d threads.", threads, most)
+            log.info(
+                "Other programs hold the cores, so training takes %d of its %d threads. "
+                "To repeat a run bit for bit, set OMP_NUM_THREADS.",
+                threads,
+                most,
+            )
 
-    with torch_threads.shared(1):  # which puts the count back
+    with torch_threads.shared(1):  # so that overlapping calls agree on the count to put back
         yield adjust

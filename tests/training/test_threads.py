@@ -25,6 +25,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
         (16, 8, 6.0, 8),
         (16, 16, 6.0, 8),
         (16, 16, 11.0, 4),
+        (6, 6, 3.6, 2),
         (6, 6, 6.0, 1),
     ],
 )
@@ -54,25 +55,35 @@ def test_another_programs_work_is_seen():
 def counts_under(monkeypatch):
     """The threads at each step of a training on four cores, of which others take so many at each look."""
 
-    def counts(taken):
+    def counts(taken, settings=SETTINGS):
         others = itertools.accumulate(itertools.chain([0], taken, itertools.repeat(taken[-1])))
         readings = (Reading(4, -1e9 + at, others_s) for at, others_s in enumerate(others))
         monkeypatch.setattr(Reading, "now", lambda: next(readings))
         toy, seen = Toy(), []
-        fit(toy.network, toy, SETTINGS, device=CPU, progress=lambda *_: seen.append(torch.get_num_threads()))
+        fit(toy.network, toy, settings, device=CPU, progress=lambda *_: seen.append(torch.get_num_threads()))
         return seen
 
     monkeypatch.setattr(time, "sleep", lambda _: None)
+    for variable in threads.FIXING:
+        monkeypatch.delenv(variable, raising=False)
     torch.set_num_threads(4)
     yield counts
     torch.set_num_threads(1)
 
 
-def test_training_gives_way_takes_its_threads_back_and_restores_the_count(counts_under, monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS")
+def test_training_gives_way_takes_its_threads_back_and_restores_the_count(counts_under):
     assert counts_under([4, 4, 2, 0, 4])[:4] == [1, 2, 4, 1]
     assert torch.get_num_threads() == 4
 
 
-def test_a_count_that_the_user_fixed_is_kept(counts_under):
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
+def test_a_count_that_the_user_fixed_is_kept(counts_under, monkeypatch, variable):
+    monkeypatch.setenv(variable, "4")
     assert set(counts_under([4])) == {4}
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_deterministic_or_compiled_training_keeps_its_count(counts_under, monkeypatch, compiled):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: not compiled)
+    monkeypatch.setattr(torch, "compile", lambda loss, **_: loss)
+    assert set(counts_under([4], SETTINGS.model_copy(update={"compile": compiled}))) == {4}
