@@ -57,7 +57,7 @@ def test_shrinking_averages_fine_detail(tilt):
     np.testing.assert_allclose(result, 0.5, atol=0.02)
 
 
-@pytest.mark.parametrize("part", [np.s_[1:, :-1, 2:4], np.s_[::-1, 3:0:-1, 2::-1], np.s_[:1, 1:, :]])
+@pytest.mark.parametrize("part", [np.s_[1:, :-1, 2:4], np.s_[7::-1, 3:0:-1, 2::-1], np.s_[:1, 1:, :]])
 def test_a_cropped_or_flipped_grid_gets_a_copy_of_the_voxels(voxels, part):
     image = nib.Nifti1Image(voxels, np.diag([1.0, 2, 3, 1]))
     wanted = image.slicer[part]
