@@ -41,15 +41,16 @@ class Predictor:
         The network gets the middle slice of each channel of `context` too. With a context, what lies beside
         the brain is not predicted, and is 0.
         """
-        total = self._across(images, context, planes[0])
+        total = _unsliced(self._across(images, context, planes[0]), planes[0])
         for plane in planes[1:]:
-            total += self._across(images, context, plane)
+            total += _unsliced(self._across(images, context, plane), plane)
         return Prediction(*total.div_(len(planes)).tensor_split([len(images)]))
 
     def _across(self, images: Tensor, context: Tensor | None, plane: int) -> Tensor:
+        """(map, slice, rows, columns)."""
         slices, reach = _sliced(images, plane), self.slices // 2
         _, count, rows, columns = slices.shape
-        wanted = np.ones((count, rows, columns), bool) if context is None else slices.any(0).cpu().numpy()
+        wanted = np.ones((count, rows, columns), bool) if context is None else _filled(slices)
         pixels = PIXELS_A_PASS[images.device.type] if context is None else PIXELS_A_CROP
         context = slices[:0] if context is None else _sliced(context, plane)
         stacks = pad(slices, (0, 0, 0, 0, reach, reach)).unfold(1, self.slices, 1).movedim(-1, 1)
@@ -61,7 +62,7 @@ class Predictor:
             maps = part.new_zeros(len(part), count, rows, columns) if maps is None else maps
             maps[box] = part
         assert maps is not None
-        return _unsliced(maps, plane)
+        return maps
 
     def _predict(self, stacks: Tensor, context: Tensor) -> Tensor:
         """Each is (channel, slice, rows, columns)."""
@@ -75,6 +76,11 @@ class Predictor:
         maps = [self.likelihood.mean(output.parameters)]
         maps += [] if output.lesion_logit is None else [output.lesion_logit.sigmoid()]
         return torch.cat(maps, 1)[..., :rows, :columns].transpose(0, 1).float()
+
+
+def _filled(slices: Tensor) -> Array:
+    """Where any channel is not 0. `any` is several times as slow on float16."""
+    return (slices.abs().amax(0) > 0).cpu().numpy()
 
 
 def _extent(wanted: Array) -> Box:

@@ -133,14 +133,17 @@ class DefaultMethod(Method[Patches, LesionBatch]):
 
     def maps(self, prepared: Prepared) -> Maps:
         scan, anatomy = self._scan(prepared), self.settings.network.anatomy
-        images = examples.stacked(scan, scan.images, self._contrasts)
         evidence = self.evidence(scan) if anatomy else {}
-        context = examples.context_of(scan, evidence, self._contrasts).beside(images, 0) if anatomy else None
-        seen = self.predictor(images, self._planes(prepared), context)
-        own = [self._contrasts.index(name) for name in prepared.contrasts]
-        seen = Prediction(seen.healthy[own], seen.lesion)
+        seen = self._predicted(scan, evidence, self._planes(prepared))
         scores = self._decided(scan, evidence, seen.lesion) if self.threshold else self._filtered(scan, seen)
         return Maps(seen.healthy[0], *scores, scan)
+
+    def _predicted(self, scan: Scan, evidence: dict[str, Evidence], planes: list[int]) -> Prediction:
+        """Of the subject's own contrasts. The network's large inputs are freed before the decision."""
+        images = examples.stacked(scan, scan.images, self._contrasts)
+        context = examples.context_of(scan, evidence, self._contrasts).beside(images, 0) if evidence else None
+        healthy, lesion = self.predictor(images, planes, context)
+        return Prediction(healthy[[self._contrasts.index(name) for name in scan.images]], lesion)
 
     def _decided(self, scan: Scan, evidence: dict[str, Evidence], heads: Tensor) -> tuple[Tensor, Tensor]:
         """Where the subject's contrasts show one kind of lesion only, the other looks like it too."""
