@@ -15,6 +15,7 @@ import torch
 
 from rvae_mri.config import parse_override
 from rvae_mri.errors import RvaeError
+from rvae_mri.memory import reusing_memory
 from rvae_mri.parallel import default_workers
 from rvae_mri.training.devices import resolve_device
 
@@ -171,4 +172,5 @@ def _parser() -> argparse.ArgumentParser:
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
-    sys.exit(main())
+    with reusing_memory():  # from the start, or threads leave arenas that ignore its settings
+        sys.exit(main())

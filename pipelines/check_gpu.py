@@ -19,6 +19,7 @@ from pipelines.benchmark_speed import describe_machine
 from pipelines.gpu.checks import Checks, Figure
 from pipelines.speed.bench import Bench
 from rvae_mri.errors import RvaeError
+from rvae_mri.memory import reusing_memory
 from rvae_mri.training.devices import resolve_device
 
 CHECKS = ("capture", "resume", "memory", "step", "run", "detect", "blobs", "accuracy")
@@ -74,4 +75,5 @@ def passes(name: str, check: Callable[[], Iterator[Figure]], deadline: float) ->
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with reusing_memory():  # from the start, or threads leave arenas that ignore its settings
+        sys.exit(main())

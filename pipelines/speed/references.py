@@ -35,8 +35,7 @@ def compare_detection(bench: Bench, count: int) -> Iterator[Row]:
             if failed := detect_cohort(folder, out, model, machine=Machine(bench.device)).failed:
                 raise RuntimeError(f"Subjects failed: {failed}")
 
-    # With the allocator's settings too: threads that began without them would leave their arenas to the next.
-    _clocked(lambda: detect(bench.study("1mm", 1)))
+    detect(bench.study("1mm", 1))
     ours, _ = _clocked(lambda: detect(study))
     paths = [source.path for subject in load_study(study) for source in subject.images.values()]
     theirs, _ = _clocked(lambda: [_read(path).shape for path in paths])
