@@ -89,7 +89,7 @@ class ResultFolder:
         return FileLock(self.root / ".files.lock")
 
     def subject_folder(self, subject: str) -> Path:
-        return self.subjects_folder / subject
+        return _joined(self.subjects_folder, subject)
 
     def map_file(self, subject: str, name: str) -> Path:
         return self._subject_file(subject, f"{name}.nii.gz")
@@ -222,7 +222,7 @@ class ResultFolder:
             self._vacate_table(table)
 
     def _subject_file(self, subject: str, ending: str) -> Path:
-        return _joined(self.subjects_folder, subject, f"{subject}_{ending}")
+        return _joined(self.subject_folder(subject), f"{subject}_{ending}")
 
     def _vacate_table(self, table: Path) -> None:
         """One that was saved over, as from a spreadsheet, is the user's. Format 1 kept no digests."""
@@ -266,9 +266,9 @@ class ResultFolder:
 
 
 @lru_cache(maxsize=2**15)
-def _joined(folder: Path, *names: str) -> Path:
+def _joined(folder: Path, name: str) -> Path:
     """Joining paths anew takes a third of the time that a cohort's records take to read."""
-    return folder.joinpath(*names)
+    return folder / name
 
 
 def _digest_file(table: Path) -> Path:

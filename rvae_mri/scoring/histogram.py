@@ -76,7 +76,7 @@ def ratio_steps(ratios: Array) -> Array:
 
 def _middles(ranks: Array) -> Array:
     """A bin of even size has two middles; taking them by turns leaves no drift under repeated rebinning."""
-    return (ranks[:-1] + ranks[1:] - (np.arange(len(ranks) - 1) & 1)) >> 1
+    return (ranks[:-1] + ranks[1:] - np.arange(len(ranks) - 1) % 2) // 2
 
 
 def _bin_edges(total: int, share: float) -> Array:

@@ -8,7 +8,6 @@ Example:
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -97,10 +96,6 @@ class ScoreHistograms:
     def rebinned(self, share: float) -> Self:
         return type(self)(self.lesion.rebinned(share), self.healthy.rebinned(share), self.unscored)
 
-    @cached_property
-    def coarse(self) -> Self:
-        return self.rebinned(COARSE)
-
     def curve(self, cuts: Array) -> Curve:
         return Curve(cuts, self.lesion.at_least(cuts), self.healthy.at_least(cuts), self.unscored)
 
@@ -128,7 +123,7 @@ class VoxelScores:
 
     def include(self, subject: ScoreHistograms) -> None:
         """The quick half of `add`, for callers who make the histograms on other threads."""
-        self._subjects.append(subject.coarse)
+        self._subjects.append(subject.rebinned(COARSE))
         self._pooled.append(subject)
         self._everyone = None
         # Merging like the carries of a counter keeps both the parts and each score's roundings few.
