@@ -1,9 +1,11 @@
 """Voxels with their geometry."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from nibabel.orientations import io_orientation
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -20,6 +22,11 @@ class Grid:
     @property
     def spacing_mm(self) -> Array:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @cached_property
+    def orientation(self) -> Array:
+        """For each axis, the nearest of RAS and its direction."""
+        return io_orientation(self.affine)
 
     @property
     def voxel_ml(self) -> float:
@@ -65,6 +72,11 @@ def copy_into(target: Array, source: Array) -> Array:
     for row in range(target.shape[1]):
         target[:, row] = source[:, row]
     return target
+
+
+def picked(values: Array, mask: Array) -> Array:
+    """`values[mask]` in Fortran order, which NIfTI arrays are in, and are read faster in."""
+    return values.T[mask.T]
 
 
 def bounding_box(mask: Array, margin: int = 0) -> Box:

@@ -1,11 +1,12 @@
-"""The one way that work is spread over cores: threads, as NumPy, zlib, ITK and torch release the GIL."""
+"""Spreading work over cores, by default on threads, as NumPy, zlib, ITK and torch release the GIL."""
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TypeVar
 
 from rvae_mri.errors import SettingsError, SubjectError, reason
@@ -35,7 +36,6 @@ def parallel_map(
     An exception is raised at its item's turn. When the caller stops, work that has not begun is dropped.
     """
     workers = workers or default_workers()
-    pending: deque[Future[Result]] = deque()
     sharing = torch_threads.shared(min(workers, torch_items)) if torch_items else nullcontext(lambda: None)
     with sharing as take_share:
 
@@ -43,16 +43,23 @@ def parallel_map(
             take_share()
             return function(item)
 
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > workers:
-                    yield pending.popleft().result()
-            while pending:
+        with ThreadPoolExecutor(workers) as pool:
+            yield from _in_order(work, items, pool, workers)
+
+
+def _in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], pool: Executor, ahead: int
+) -> Iterator[Result]:
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
 
 
 def each_subject(
@@ -60,19 +67,26 @@ def each_subject(
     items: Iterable[Item],
     workers: int | None = None,
     torch_items: int = 0,
+    pool: Executor | None = None,
 ) -> Iterator[tuple[Item, Result | SubjectError]]:
-    """The one way for a subject to fail alone: yield each item in order, with its result or its error."""
+    """The one way for a subject to fail alone: yield each item in order, with its result or its error.
 
-    def attempt(item: Item) -> tuple[Item, Result | SubjectError]:
-        try:
-            return item, function(item)
-        except (SettingsError, OSError):
-            raise  # Not the subject's: its own files fail with a SubjectError, so this is the output's disk.
-        except Exception as error:
-            # A new error, because a traceback would keep the subject's scans in memory.
-            return item, SubjectError(reason(error))
-
+    A `pool` stands in for the threads. Processes are slower to hear of work, so more is kept waiting.
+    """
+    attempt = partial(_attempt, function)
+    if pool:
+        return _in_order(attempt, items, pool, 2 * (workers or default_workers()))
     return parallel_map(attempt, items, workers, torch_items)
+
+
+def _attempt(function: Callable[[Item], Result], item: Item) -> tuple[Item, Result | SubjectError]:
+    try:
+        return item, function(item)
+    except (SettingsError, OSError):
+        raise  # Not the subject's: its own files fail with a SubjectError, so this is the output's disk.
+    except Exception as error:
+        # A new error, because a traceback would keep the subject's scans in memory.
+        return item, SubjectError(reason(error))
 
 
 class _TorchThreads:

@@ -219,11 +219,13 @@ def evaluate(
 ) -> None:
     """Score the maps in OUT against the study's lesion masks."""
     from rvae_mri.cli import show
+    from rvae_mri.cli.live import live_display
+    from rvae_mri.cli.processes import forked
     from rvae_mri.workflows.evaluate import evaluate_cohort
 
-    with show.session() as progress:
+    with show.session(messages=False), forked(workers) as pool, live_display() as progress:
         outcome = evaluate_cohort(
-            study, out, subjects=o.names(subjects), masks=masks, workers=workers, progress=progress
+            study, out, subjects=o.names(subjects), masks=masks, workers=workers, pool=pool, progress=progress
         )
     show.finish(outcome, out / "metrics.json")
 

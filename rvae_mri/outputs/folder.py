@@ -172,7 +172,7 @@ class ResultFolder:
     def records(self) -> list[SubjectRecord]:
         """One for each subject. What is stale or damaged comes back as failed, with no lesions."""
         run = self.read_run()
-        return [self._shown(subject, run) for subject in self.subjects()]
+        return [self.shown(subject, self.read_record(subject), run) for subject in self.subjects()]
 
     def read_metrics(self, records: list[SubjectRecord]) -> dict[str, Any] | None:
         """The evaluation of exactly these results, if there is one."""
@@ -237,8 +237,8 @@ class ResultFolder:
             partial.write_text(record.text(), encoding="utf-8")
             withdraw()
 
-    def _shown(self, subject: str, run: RunRecord) -> SubjectRecord:
-        record = self.read_record(subject)
+    def shown(self, subject: str, record: SubjectRecord | None, run: RunRecord) -> SubjectRecord:
+        """What `records` makes of a record as it was read."""
         if record and record.status == "failed":
             why = record.message
         elif fault := self._fault(record, run):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Volume
+from rvae_mri.geometry import Volume, picked
 from rvae_mri.inference.atlas import Atlas
 from rvae_mri.inference.lesions import measure_load
 from rvae_mri.inference.mask import lesion_kinds
@@ -125,7 +125,7 @@ def _apply(folder: ResultFolder, record: SubjectRecord) -> None:
 def _polarity(maps: Mapping[str, Volume]) -> Volume:
     """Where a correction leaves the analysed voxels, it is of the kind that most of the rest is."""
     mask, polarity = maps["mask"], maps.get("polarity", maps["region"])
-    counts = np.bincount(polarity.data.T[mask.data.T > 0], minlength=2)
+    counts = np.bincount(picked(polarity.data, mask.data > 0), minlength=2)
     if not counts[0]:
         return polarity
     return polarity.holding(np.where(polarity.data > 0, polarity.data, np.uint8(1 + counts[1:].argmax())))

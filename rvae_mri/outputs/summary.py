@@ -20,11 +20,9 @@ from rvae_mri.study.review import read_reviews, unmatched_note
 
 def settled_records(folder: ResultFolder) -> list[SubjectRecord]:
     """The records, once edited masks are set aside."""
-    folder.read_run()
+    run = folder.read_run()
     require_writable(folder.root)
-    for subject in folder.subjects():
-        settle(folder, subject)
-    return folder.records()
+    return [folder.shown(subject, settle(folder, subject), run) for subject in folder.subjects()]
 
 
 def write_summary(out: str | Path, workers: int | None = None) -> list[SubjectRecord]:

@@ -1,7 +1,6 @@
 """The working grid: the reference scan's own lattice, turned nearest to RAS and cropped to the brain."""
 
 import numpy as np
-from nibabel import orientations
 
 from rvae_mri.config import PreparationSettings
 from rvae_mri.geometry import Array, Box, Grid, Volume
@@ -12,7 +11,7 @@ SPACING_TOLERANCE = 0.01
 
 def upright_spacing_mm(grid: Grid) -> Array:
     """The voxel size along the axes nearest to left-right, back-front and down-up."""
-    return grid.spacing_mm[np.argsort(orientations.io_orientation(grid.affine)[:, 0])]
+    return grid.spacing_mm[np.argsort(grid.orientation[:, 0])]
 
 
 def crop(volume: Volume, box: Box) -> Volume:

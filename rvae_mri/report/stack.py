@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.orientations import apply_orientation, io_orientation
+from nibabel.orientations import apply_orientation
 from PIL import Image
 from scipy import ndimage
 
@@ -38,7 +38,7 @@ class Frame:
         spacing_mm = upright_spacing_mm(grid)
         across = int(spacing_mm.argmax()) if spacing_mm.max() >= THICK_RATIO * spacing_mm[2] else 2
         axes, sides = _PLANES[across]
-        return cls(io_orientation(grid.affine), axes, sides, spacing_mm[list(axes)])
+        return cls(grid.orientation, axes, sides, spacing_mm[list(axes)])
 
     def stack(self, data: Array) -> Array:
         """A view of the voxels, not a copy."""
@@ -49,7 +49,7 @@ def without_face(region: Volume) -> Volume:
     """The voxels in `region`. If they are too many for a brain, they may be a head: then less its face."""
     inside = region.data > 0
     if np.count_nonzero(inside) * region.grid.voxel_ml > LARGEST_BRAIN_ML:
-        upright = apply_orientation(inside, io_orientation(region.affine))  # a view
+        upright = apply_orientation(inside, region.grid.orientation)  # a view
         _, depth, height = bounding_box(upright)
         _, behind, below = np.ceil(FACE_MM / upright_spacing_mm(region.grid)).astype(int)
         upright[:, max(depth.stop - behind, 0) :, : max(height.stop - below, 0)] = False

@@ -6,11 +6,11 @@ import numpy as np
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Array, Volume, bounding_box
+from rvae_mri.geometry import Array, Volume, bounding_box, picked
 from rvae_mri.inference.median import median_filter
 from rvae_mri.prepare.intensity import median
 from rvae_mri.resample import resample
-from rvae_mri.scoring.histogram import RATIO_STEP, ratio_steps
+from rvae_mri.scoring.histogram import ratio_steps
 
 CUBES = (3, 5)
 
@@ -21,13 +21,13 @@ def baseline_contrasts(available: Collection[str]) -> list[str]:
     return usual or sorted(available, key=lambda name: (-abs(CONTRASTS[name].bright), name))[:1]
 
 
-def baseline_maps(
-    scan: Volume, contrast: str, region: Volume, cubes: Collection[int] = CUBES, *, counted: bool = False
+def baseline_steps(
+    scan: Volume, contrast: str, region: Volume, cubes: Collection[int] = CUBES
 ) -> dict[int, Array]:
-    """A score on the boolean `region`'s grid for each size of cube, negated where lesions are dark.
+    """For each size of cube, the `ratio_steps` of the voxels `picked` by the boolean `region`.
 
-    The cube is in the scan's own voxels, so that a coarse DWI is filtered as well under a fine FLAIR.
-    Scores that will only be `counted` by `Histogram.of_ratios` may come rounded as it would round them.
+    They are negated where lesions are dark. The cube is in the scan's own voxels, so that a coarse DWI is
+    filtered as well under a fine FLAIR.
     """
     finite = np.isfinite(scan.data)
     scan = scan if finite.all() else scan.holding(np.where(finite, scan.data, 0))
@@ -36,36 +36,27 @@ def baseline_maps(
     if level <= 0:
         raise SubjectError(f"The {contrast} scan has no positive median among the analysed voxels.")
     scale = np.float32((1 if CONTRASTS[contrast].bright > 0 else -1) / level)
-    if counted and on_grid:
-        return _rounded_medians(scan.data, scale, region.data, cubes)
-    maps = {}
-    for cube in cubes:
-        filtered = median_filter(scan.data, (cube,) * 3, region.data if on_grid else scan.data != 0)
-        maps[cube] = filtered if on_grid else resample(scan.holding(filtered), region.grid)
-        maps[cube] *= scale
-    return maps
+    if on_grid:
+        box = bounding_box(region.data, max(cubes) // 2)
+        return _medians_of_steps(ratio_steps(scan.data[box] * scale), region.data[box], cubes)
+    filtered = {cube: scan.holding(median_filter(scan.data, (cube,) * 3, scan.data != 0)) for cube in cubes}
+    return {
+        cube: ratio_steps(picked(resample(medians, region.grid), region.data) * scale)
+        for cube, medians in filtered.items()
+    }
 
 
-def _rounded_medians(
-    scan: Array, scale: np.float32, region: Array, cubes: Collection[int]
-) -> dict[int, Array]:
+def _medians_of_steps(steps: Array, region: Array, cubes: Collection[int]) -> dict[int, Array]:
     """Rounding keeps the order, so it can come before the median, which is twice as fast on 16 bits."""
-    box = bounding_box(region, max(cubes) // 2)
-    steps = ratio_steps(scan[box] * scale)
     lowest = steps.min()
     steps -= lowest
-    steps = steps.astype(np.min_scalar_type(int(steps.max())))
-    maps = {cube: np.zeros_like(scan) for cube in cubes}
-    for cube, scores in maps.items():
-        medians = median_filter(steps, (cube,) * 3, region[box]).astype(np.float32)
-        medians += lowest
-        np.multiply(medians, RATIO_STEP, out=scores[box])
-    return maps
+    narrow = steps.astype(np.min_scalar_type(steps.max()))
+    return {cube: picked(median_filter(narrow, (cube,) * 3, region), region) + lowest for cube in cubes}
 
 
 def _brain_median(scan: Array, region: Array) -> float:
     """Over the region, or over all the signal where the region is a few slices of a skull-stripped scan."""
     signal = scan != 0
     stripped = np.count_nonzero(signal[bounding_box(region)]) <= 1.02 * np.count_nonzero(region)
-    values = scan.T[(signal if stripped else region).T]
+    values = picked(scan, signal if stripped else region)
     return float(median(values)) if values.size else 0.0

@@ -35,11 +35,10 @@ class Histogram:
         return cls(ordered[_middles(ranks)], ranks)
 
     @classmethod
-    def of_ratios(cls, ratios: Array) -> Self:
-        """For scores of about 1 in size, which are rounded so that they can be counted instead of sorted."""
-        steps = ratio_steps(ratios)
+    def of_steps(cls, steps: Array) -> Self:
+        """Of the scores that these are the `ratio_steps` of. They are counted instead of sorted."""
         highest = steps.max(initial=0)
-        present = np.flatnonzero(counts := np.bincount((highest - steps).astype(np.intp)))
+        present = np.flatnonzero(counts := np.bincount(np.subtract(highest, steps, dtype=np.intp)))
         values = ((highest - present) * RATIO_STEP).astype(np.float32)
         return cls(values, np.append(0, np.cumsum(counts[present])))
 
@@ -69,9 +68,10 @@ class Histogram:
 
 
 def ratio_steps(ratios: Array) -> Array:
-    """The nearest whole numbers of `RATIO_STEP`, as floats."""
-    steps = ratios.clip(-MOST_RATIO, MOST_RATIO) / RATIO_STEP
-    return np.rint(steps, out=steps)
+    """Scores of about 1 in size, as the nearest whole numbers of `RATIO_STEP`."""
+    steps = ratios.clip(-MOST_RATIO, MOST_RATIO)
+    steps *= 1 / RATIO_STEP
+    return np.rint(steps, out=steps).astype(np.int32)
 
 
 def _middles(ranks: Array) -> Array:

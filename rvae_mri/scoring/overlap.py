@@ -61,18 +61,18 @@ def _hd95(found: Array, truth: Array, axes_mm: Array) -> float:
     if not (found.any() and truth.any()):
         return np.nan if found.any() or truth.any() else 0.0
     first, second = _surface(found), _surface(truth)
-    return max(_far_distance(first, second, axes_mm), _far_distance(second, first, axes_mm))
+    shared, *own = (
+        np.transpose(np.unravel_index(np.flatnonzero(voxels), voxels.shape)) @ axes_mm.T
+        for voxels in (first & second, first > second, second > first)
+    )
+    return max(_far_distance(shared, *own), _far_distance(shared, *own[::-1]))
 
 
-def _far_distance(surface: Array, target: Array, axes_mm: Array) -> float:
-    """Voxels of both surfaces are at no distance, and need no search."""
-
-    def points_mm(voxels: Array) -> Array:
-        return np.transpose(np.unravel_index(np.flatnonzero(voxels), voxels.shape)) @ axes_mm.T
-
-    tree = KDTree(points_mm(target), leafsize=32, balanced_tree=False, compact_nodes=False)
-    distances, _ = tree.query(points_mm(surface & ~target))
-    return float(np.percentile(np.append(distances, np.zeros(np.count_nonzero(surface & target))), 95))
+def _far_distance(shared_mm: Array, sources_mm: Array, targets_mm: Array) -> float:
+    """From the shared points and the sources, to the shared points and the targets."""
+    tree = KDTree(np.vstack([shared_mm, targets_mm]), leafsize=32, balanced_tree=False, compact_nodes=False)
+    distances = np.append(np.zeros(len(shared_mm)), np.sort(tree.query(sources_mm)[0]))
+    return float(np.interp(0.95 * (len(distances) - 1), np.arange(len(distances)), distances))
 
 
 def _surface(mask: Array) -> Array:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Array, Grid, Volume
+from rvae_mri.geometry import Array, Grid, Volume, picked
 from rvae_mri.prepare.scan import moved
 from rvae_mri.progress import log
-from rvae_mri.scoring.baseline import baseline_maps
+from rvae_mri.scoring.baseline import baseline_steps
 from rvae_mri.scoring.histogram import Histogram
 from rvae_mri.scoring.metrics import ScoreHistograms
 from rvae_mri.scoring.overlap import compare_masks, dice
@@ -58,7 +58,7 @@ class Case:
                 scan = already_read.get(contrast) or read_volume(self.subject.images[contrast])
                 if contrast in self.motions:
                     scan = moved(scan, self.motions[contrast])
-                filtered = baseline_maps(scan, contrast, analysed, cubes[contrast], counted=True)
+                filtered = baseline_steps(scan, contrast, analysed, cubes[contrast])
                 maps |= {(contrast, cube): scores for cube, scores in filtered.items()}
             except SubjectError as error:
                 log.warning("%s: %s", self.subject.id, error)
@@ -97,18 +97,17 @@ def score_subject(
 ) -> SubjectScores:
     """The mask meets the whole true mask, and the maps of scores meet it on the analysed voxels.
 
-    `ignored` voxels count neither way.
+    `baselines` are from `baseline_steps`. `ignored` voxels count neither way.
     """
-    found = mask.data
+    found, lesion = mask.data, picked(truth, analysed)
+    healthy = ~lesion
     if ignored is not None:
-        found, analysed, truth = (voxels & ~ignored for voxels in (found, analysed, truth))
-    voxels = np.flatnonzero(analysed.T)  # NIfTI arrays are in Fortran order, and are read faster that way.
-    lesion = truth.T.take(voxels)
+        found, truth, counted = found & ~ignored, truth & ~ignored, ~picked(ignored, analysed)
+        lesion, healthy = lesion & counted, healthy & counted
     missed = int(np.count_nonzero(truth) - np.count_nonzero(lesion))
 
     def histograms(scores: Array, of: Callable[[Array], Histogram]) -> ScoreHistograms:
-        scores = scores.T.take(voxels)
-        return ScoreHistograms(of(scores[lesion]), of(scores[~lesion]), missed)
+        return ScoreHistograms(of(scores[lesion]), of(scores[healthy]), missed)
 
     overlap = compare_masks(found, truth, mask.grid)
     measures = Measures(
@@ -120,8 +119,8 @@ def score_subject(
         true_volume_ml=overlap.true_volume_ml,
         true_lesion_count=overlap.true_lesion_count,
         whole_mask_dice=overlap.dice,
-        analysed_dice=dice(found & analysed, truth & analysed),
+        analysed_dice=dice(picked(found, analysed), lesion),
         true_ml_not_analysed=missed * mask.grid.voxel_ml,
     )
-    plain = {key: histograms(ratios, Histogram.of_ratios) for key, ratios in baselines.items()}
-    return SubjectScores(measures, histograms(heatmap, Histogram.of), plain)
+    plain = {key: histograms(steps, Histogram.of_steps) for key, steps in baselines.items()}
+    return SubjectScores(measures, histograms(picked(heatmap, analysed), Histogram.of), plain)

@@ -59,17 +59,20 @@ def opened(source: Source) -> Iterator[Stored]:
     path = source.path
     with explained(path):
         if source.content:
-            yield _nifti_from(lambda: io.BytesIO(source.content), lambda length: True)
+            yield _nifti(io.BytesIO(source.content), lambda length: True)
             return
         if path.is_dir():
-            packed = dicom.converted(path, source.series)
-            yield _nifti_from(lambda: gzip_ng.open(io.BytesIO(packed)), lambda length: True)
+            yield _nifti(gzip_ng.open(io.BytesIO(dicom.converted(path, source.series))), lambda length: True)
             return
         for file in source.files():
             if file.stat().st_size == 0:
                 raise SubjectError(f"{file} is an empty file. Copy or export it again.")
         try:
-            yield _opener(path)(path)
+            if (suffix := _suffix(path)) in (".nii", ".nii.gz"):
+                with unpacked(path) as stream:
+                    yield _nifti(stream, partial(_holds, path))
+            else:
+                yield _itk(path) if suffix in (".mha", ".nrrd") else _other(path)
         except PermissionError:
             raise
         except _DAMAGE as error:
@@ -106,33 +109,27 @@ def _holds(path: Path, length: int) -> bool:
         return sum(map(len, iter(partial(file.read, _BLOCK), b""))) >= length
 
 
-def _opener(path: Path) -> Callable[[Path], Stored]:
+def _suffix(path: Path) -> str:
     suffix = IMAGE_SUFFIX.search(path.name)
     if suffix is None:
         raise SubjectError(
             f"{path} is not a known kind of image. "
             "Give a .nii, .nii.gz, .hdr, .mgz, .mha or .nrrd file, or the folder of a DICOM series."
         )
-    return {".nii": _nifti, ".nii.gz": _nifti, ".mha": _itk, ".nrrd": _itk}.get(suffix[0].lower(), _other)
+    return suffix[0].lower()
 
 
-def _nifti(path: Path) -> Stored:
-    return _nifti_from(partial(unpacked, path), partial(_holds, path))
-
-
-def _nifti_from(open_file: Callable[[], Any], holds: Callable[[int], bool]) -> Stored:
-    with open_file() as file:
-        header, geometry = _nifti_headers(file.read(Nifti2Header.sizeof_hdr))
+def _nifti(file: IO[bytes], holds: Callable[[int], bool]) -> Stored:
+    header, geometry = _nifti_headers(file.read(Nifti2Header.sizeof_hdr))
 
     def read(index: tuple[int, ...]) -> Array:
         """nibabel would clear a buffer and copy the bytes into it, holding the GIL."""
         length = math.prod(shape[:3]) * dtype.itemsize
         volume = int(np.ravel_multi_index(index, shape[3:], order="F")) if index else 0
-        with open_file() as file:
-            file.seek(header.get_data_offset() + volume * length)
-            data = np.frombuffer(file.read(length), dtype).reshape(shape[:3], order="F")
-            while file.read(_BLOCK):  # gzip's checksum is only compared at the end
-                pass
+        file.seek(header.get_data_offset() + volume * length)
+        data = np.frombuffer(file.read(length), dtype).reshape(shape[:3], order="F")
+        while file.read(_BLOCK):  # gzip's checksum is only compared at the end
+            pass
         return apply_read_scaling(data, *header.get_slope_inter())
 
     shape, dtype = header.get_data_shape(), header.get_data_dtype()

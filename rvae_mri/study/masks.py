@@ -5,7 +5,7 @@ from nibabel.affines import apply_affine
 from nibabel.volumeutils import shape_zoom_affine
 
 from rvae_mri.errors import SubjectError
-from rvae_mri.geometry import Array, Grid, Volume, bounding_box
+from rvae_mri.geometry import Array, Grid, Volume, bounding_box, picked
 from rvae_mri.resample import resample
 from rvae_mri.study.headers import is_oriented
 from rvae_mri.study.images import read_volume
@@ -55,7 +55,7 @@ def is_brain_mask(source: Source, scan: Source) -> bool:
 def _marked(values: Array, source: Source) -> Array:
     """The voxels that carry a label, or whose probability, on its own scale, is above one half."""
     some = values > _ROUNDING
-    levels = np.unique(values.T[some.T])
+    levels = np.unique(picked(values, some))
     if len(levels) == 0 or levels[-1] - levels[0] < _ROUNDING:
         return some
     top = float(levels[-1])

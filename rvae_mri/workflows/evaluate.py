@@ -1,10 +1,10 @@
 """Scoring the maps in an output folder against a study's lesion masks."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,20 +17,18 @@ from rvae_mri.outputs.groups import write_frequency
 from rvae_mri.outputs.ownership import some
 from rvae_mri.outputs.records import SubjectRecord, results_key
 from rvae_mri.outputs.summary import settled_records, write_summary
-from rvae_mri.parallel import each_subject
 from rvae_mri.progress import Progress, counted, log, silent, stage
 from rvae_mri.report.curves import write_curves
-from rvae_mri.report.layers import write_outline
-from rvae_mri.scoring.baseline import CUBES, baseline_contrasts
-from rvae_mri.scoring.pooling import CohortScores, Evaluation
+from rvae_mri.scoring.baseline import baseline_contrasts
+from rvae_mri.scoring.pooling import Evaluation
 from rvae_mri.scoring.record import Metrics
-from rvae_mri.scoring.subject import Case, Cubes, SubjectScores, read_maps, score_subject
-from rvae_mri.study import Study, load_study, read_volume
+from rvae_mri.scoring.subject import Case
+from rvae_mri.study import Study, load_study
 from rvae_mri.study.identity import portable
 from rvae_mri.study.review import read_reviews
+from rvae_mri.workflows.jobs import Job, score_each
 from rvae_mri.workflows.options import Outcome, select
 
-CHOOSING_SUBJECTS = 32
 Records = dict[str, SubjectRecord]  # by subject; another tool's maps come with none
 
 
@@ -41,15 +39,19 @@ def evaluate_cohort(
     subjects: Sequence[str] = (),
     masks: str | None = None,
     workers: int | None = None,
+    pool: Executor | None = None,
     progress: Progress = silent,
 ) -> Outcome:
-    """Score the maps in `out`. A subject that has a true mask and gets no score has failed."""
+    """Score the maps in `out`. A subject that has a true mask and gets no score has failed.
+
+    Subjects are scored on threads, or in `pool`. Processes are quicker for a large cohort.
+    """
     folder = ResultFolder(Path(out))
     contrasts = folder.read_run().settings["preparation"]["contrasts"] if folder.run_file.exists() else ()
     cohort = load_study(study, contrasts=contrasts, masks=masks)
     chosen = select(cohort, subjects)
     left_out = {subject.id for subject in cohort} - {subject.id for subject in chosen}
-    metrics = evaluate(chosen, out, left_out=sorted(left_out), workers=workers, progress=progress)
+    metrics = evaluate(chosen, out, left_out=sorted(left_out), workers=workers, pool=pool, progress=progress)
     if folder.run_file.exists():  # A correction or a decision may have come in.
         write_frequency(folder, workers)
     masked = {subject.id for subject in chosen if subject.lesion_mask}
@@ -84,6 +86,7 @@ def evaluate(
     *,
     left_out: Sequence[str] = (),
     workers: int | None = None,
+    pool: Executor | None = None,
     progress: Progress = silent,
 ) -> Metrics:
     """Write `metrics.json` and `roc.png`, bring the tables and the report up to date, and return the metrics.
@@ -99,7 +102,7 @@ def evaluate(
     try:
         cases, not_scored = _cases(study, folder, records)
         require_writable(folder.root)
-        evaluation = _score_cases(cases, study, folder, records, workers, progress)
+        evaluation = _score_cases(cases, study, folder, records, workers, pool, progress)
         absent = records.keys() - {subject.id for subject in study}
         not_scored |= dict.fromkeys(sorted(absent), "It is not in the study.")
         not_scored |= dict.fromkeys(left_out, "It was not among the subjects asked for.")
@@ -176,15 +179,15 @@ def _score_cases(
     folder: ResultFolder,
     records: Records,
     workers: int | None,
+    pool: Executor | None,
     progress: Progress,
 ) -> Evaluation:
     contrasts = baseline_contrasts({name for case in cases for name in case.subject.images})
     evaluation = Evaluation(contrasts)
-    score = partial(_score_case, folder=folder, records=records)
-    for case, outcome in counted(
-        _outcomes(score, cases, contrasts, workers), "Scoring", len(cases), progress
-    ):
-        subject, record = case.subject, records.get(case.subject.id)
+    detected = {name: (record.reference, record.reference_digest) for name, record in records.items()}
+    jobs = [Job(case, folder.root, detected.get(case.subject.id)) for case in cases]
+    for job, outcome in counted(score_each(jobs, contrasts, workers, pool), "Scoring", len(jobs), progress):
+        subject, record = job.case.subject, records.get(job.case.subject.id)
         if isinstance(outcome, SubjectError):
             evaluation.failed[subject.id] = portable(str(outcome), study.root, folder.root)
         else:
@@ -194,44 +197,3 @@ def _score_cases(
         causes = "\n".join(f"{name}: {cause}" for name, cause in evaluation.failed.items())
         raise StudyError(f"No subject could be scored.\n{causes}")
     return evaluation
-
-
-def _outcomes(
-    score: Callable[[Case, Cubes], SubjectScores],
-    cases: list[Case],
-    contrasts: list[str],
-    workers: int | None,
-) -> Iterator[tuple[Case, SubjectScores | SubjectError]]:
-    """In order. In a large cohort, subjects from all along it choose the baselines' cubes for the rest."""
-    cubes: dict[str, Collection[int]] = dict.fromkeys(contrasts, CUBES)
-    tried, trial, step = {}, CohortScores(), len(cases) // CHOOSING_SUBJECTS
-    for case, outcome in each_subject(
-        lambda case: score(case, cubes), cases[::step] if step > 1 else [], workers
-    ):
-        if not isinstance(outcome, SubjectError):
-            tried[case.subject.id] = outcome
-            trial.add(case.subject.person, outcome)
-    cubes |= trial.best_cubes()
-    return each_subject(lambda case: tried.pop(case.subject.id, None) or score(case, cubes), cases, workers)
-
-
-def _score_case(case: Case, cubes: Cubes, folder: ResultFolder, records: Records) -> SubjectScores:
-    subject, record = case.subject, records.get(case.subject.id)
-    reference = record.reference if record and record.reference in subject.images else None
-    with stage("reading"):
-        if record and reference and record.reference_digest != subject.images[reference].digest():
-            raise SubjectError(f"{subject.images[reference].path} has changed since detection. Detect again.")
-        maps = read_maps({name: folder.map_file(subject.id, name) for name in ("heatmap", "mask", "region")})
-        truth, ignored = case.truth(maps["heatmap"].grid)
-        scans = {
-            name: read_volume(subject.images[name], writable=False) for name in cubes if name == reference
-        }
-    with stage("filtering"):
-        baselines = case.baselines(cubes, scans, maps["region"])
-    with stage("metrics"):
-        heatmap, analysed = maps["heatmap"].data, maps["region"].data
-        scores = score_subject(heatmap, maps["mask"], analysed, truth, ignored, baselines)
-    if record:
-        with stage("report"):
-            write_outline(folder.layer_file(subject.id, "truth"), maps["mask"].holding(truth))
-    return scores

@@ -1,1 +1,1 @@
-from tests.workflows.conftest import finished, model, out, shared_fits, study  # noqa: F401
+from tests.workflows.conftest import done, finished, model, out, shared_fits, study  # noqa: F401

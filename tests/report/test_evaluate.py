@@ -10,7 +10,7 @@ from sklearn import metrics as sklearn
 from rvae_mri.errors import RvaeError, StudyError
 from rvae_mri.geometry import Volume
 from rvae_mri.outputs.summary import write_summary
-from rvae_mri.scoring.baseline import baseline_maps
+from rvae_mri.scoring.baseline import baseline_steps
 from rvae_mri.study import Source, read_lesion_mask, read_volume, write_volume
 from rvae_mri.workflows.evaluate import evaluate
 
@@ -59,9 +59,9 @@ def test_a_large_cohort_gets_the_baseline_that_some_of_it_chose(bench, monkeypat
     for name in "abcdef":
         bench.add(name)
     everyone = run(bench)
-    monkeypatch.setattr("rvae_mri.workflows.evaluate.CHOOSING_SUBJECTS", 2)
-    filtering = Mock(wraps=baseline_maps)
-    monkeypatch.setattr("rvae_mri.scoring.subject.baseline_maps", filtering)
+    monkeypatch.setattr("rvae_mri.workflows.jobs.CHOOSING_SUBJECTS", 2)
+    filtering = Mock(wraps=baseline_steps)
+    monkeypatch.setattr("rvae_mri.scoring.subject.baseline_steps", filtering)
     found = run(bench)
     assert [len(call.args[3]) for call in filtering.call_args_list] == [2, 2, 1, 1, 1, 1]
     chosen, expected = found["baselines"]["flair"], everyone["baselines"]["flair"]

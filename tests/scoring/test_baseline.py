@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from rvae_mri.geometry import Volume
+from rvae_mri.geometry import Volume, picked
 from rvae_mri.inference.median import median_filter
-from rvae_mri.scoring.baseline import baseline_contrasts, baseline_maps
-from rvae_mri.scoring.histogram import ratio_steps
+from rvae_mri.scoring.baseline import baseline_contrasts, baseline_steps
+from rvae_mri.scoring.histogram import RATIO_STEP, ratio_steps
 from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.scoring.pooling import CohortScores
 from rvae_mri.scoring.subject import score_subject
@@ -19,14 +19,25 @@ def scan():
     return Volume(data, np.eye(4))
 
 
+def baseline_maps(scan, contrast, region, cubes=(3, 5)):
+    maps = {cube: np.zeros(region.data.shape) for cube in cubes}
+    for cube, steps in baseline_steps(scan, contrast, region, cubes).items():
+        maps[cube].T[region.data.T] = steps * RATIO_STEP
+    return maps
+
+
+def filtered_then_rounded(scan, cube, scale):
+    return ratio_steps(ndimage.median_filter(scan.data, cube) * np.float32(scale)) * RATIO_STEP
+
+
 @pytest.mark.parametrize("slices", [slice(None), slice(3, 5)])
 def test_is_the_filtered_scan_over_the_whole_brains_median(scan, slices):
     brain, region = scan.data != 0, np.zeros(scan.data.shape, bool)
     region[..., slices] = brain[..., slices]
     maps = baseline_maps(scan.holding(np.where(brain, scan.data, np.nan)), "flair", scan.holding(region))
     for cube in (3, 5):
-        expected = ndimage.median_filter(scan.data / np.median(scan.data[brain]), cube)
-        np.testing.assert_allclose(maps[cube][region], expected[region], rtol=1e-6)
+        expected = filtered_then_rounded(scan, cube, 1 / float(np.median(scan.data[brain])))
+        np.testing.assert_array_equal(maps[cube][region], expected[region])
 
 
 @pytest.mark.parametrize(("contrast", "sign"), [("flair", 1), ("t1", -1)])
@@ -34,8 +45,8 @@ def test_is_exact_for_a_scan_of_few_grey_levels(scan, contrast, sign):
     scan, brain = scan.holding(scan.data // 3), scan.data != 0
     maps = baseline_maps(scan, contrast, scan.holding(brain))
     for cube in (3, 5):
-        expected = sign * ndimage.median_filter(scan.data / np.median(scan.data[brain]), cube)
-        np.testing.assert_allclose(maps[cube], expected * brain, rtol=1e-6)
+        expected = filtered_then_rounded(scan, cube, sign / float(np.median(scan.data[brain])))
+        np.testing.assert_array_equal(maps[cube], expected * brain)
 
 
 @pytest.mark.parametrize("cubes", [(3, 5), (5,)])
@@ -97,7 +108,7 @@ def test_reproduces_the_reference_figures(real_data, name, cube, auprc, dice):
     for subject in load_study(real_data / name):
         flair = read_volume(subject.images["flair"])
         brain = flair.holding(flair.data != 0)
-        maps = {("flair", size): data for size, data in baseline_maps(flair, "flair", brain).items()}
+        maps = {("flair", size): data for size, data in baseline_steps(flair, "flair", brain).items()}
         truth, _ = read_lesion_mask(subject.lesion_mask, flair.grid)
         cohort.add(subject.id, score_subject(flair.data, flair.holding(truth), brain.data, truth, None, maps))
     found = cohort.figures()["baselines"]["flair"]
@@ -107,12 +118,12 @@ def test_reproduces_the_reference_figures(real_data, name, cube, auprc, dice):
     )
 
 
-@pytest.mark.parametrize("contrast", ["flair", "t1"])
+@pytest.mark.parametrize(("contrast", "sign"), [("flair", 1), ("t1", -1)])
 @pytest.mark.parametrize("extreme", [100, -50, 1e9])
-def test_rounding_first_changes_no_count(scan, contrast, extreme):
+def test_rounding_first_changes_no_count(scan, contrast, sign, extreme):
     scan.data[5:9, 5:9, 5:9] = extreme
     region = np.zeros(scan.data.shape, bool)
     region[4:12, 3:, :9] = True
-    exact, early = (baseline_maps(scan, contrast, scan.holding(region), counted=c) for c in (False, True))
-    for cube in (3, 5):
-        np.testing.assert_array_equal(ratio_steps(early[cube][region]), ratio_steps(exact[cube][region]))
+    for cube, steps in baseline_steps(scan, contrast, scan.holding(region)).items():
+        expected = filtered_then_rounded(scan, cube, sign / float(np.median(scan.data[scan.data != 0])))
+        np.testing.assert_array_equal(steps * RATIO_STEP, picked(expected, region))

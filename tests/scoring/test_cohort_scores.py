@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rvae_mri.geometry import Volume
+from rvae_mri.geometry import Volume, picked
+from rvae_mri.scoring.histogram import ratio_steps
 from rvae_mri.scoring.pooling import CohortScores
 from rvae_mri.scoring.subject import score_subject
 
@@ -76,7 +77,8 @@ def test_two_groups_add_up_to_their_cohort():
     rng, groups, everyone = np.random.default_rng(0), [CohortScores(), CohortScores()], CohortScores()
     for person in range(5):
         heatmap, scan = rng.random((2, *SHAPE), np.float32) + layers(0, 3) / 2
-        baselines = {("flair", 3): scan} | ({("dwi", 3): scan} if person < 2 else {})
+        steps = ratio_steps(picked(scan, EVERYWHERE))
+        baselines = {("flair", 3): steps} | ({("dwi", 3): steps} if person < 2 else {})
         scores = score_subject(
             heatmap, Volume(heatmap > 1, np.eye(4)), EVERYWHERE, layers(0, 3), None, baselines
         )

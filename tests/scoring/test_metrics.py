@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rvae_mri.scoring.histogram import Histogram
+from rvae_mri.scoring.histogram import Histogram, ratio_steps
 from rvae_mri.scoring.metrics import ScoreHistograms, VoxelScores
 
 SCALES = {
@@ -94,7 +94,8 @@ def test_counted_ratios_score_as_sorted_ones_do(sign):
     subjects, counted = list(cohort(8, 20_000, lambda x: sign + x / 5)), VoxelScores()
     subjects[0][0][:2] = 1e9, -1e9
     for ratios, truth in subjects:
-        counted.include(ScoreHistograms(*map(Histogram.of_ratios, (ratios[truth], ratios[~truth]))))
+        steps = ratio_steps(ratios)
+        counted.include(ScoreHistograms(*map(Histogram.of_steps, (steps[truth], steps[~truth]))))
     found, exact = counted.curve(), pooled(subjects).curve()
     assert (found.auroc, found.auprc, found.best_dice) == pytest.approx(
         (exact.auroc, exact.auprc, exact.best_dice), abs=5e-4
