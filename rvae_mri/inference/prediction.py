@@ -38,8 +38,8 @@ class Predictor:
     def __call__(self, images: Tensor, planes: Sequence[int], context: Tensor | None = None) -> Prediction:
         """The mean of the predictions for (contrast, X, Y, Z) images, sliced across each axis in `planes`.
 
-        The network gets the middle slice of each channel of `context` too. With a context, what lies beside
-        the brain is not predicted, and is 0.
+        The network gets them in their own dtype, and the middle slice of each channel of `context` too. With
+        a context, what lies beside the brain is not predicted, and is 0.
         """
         total = _unsliced(self._across(images, context, planes[0]), planes[0])
         for plane in planes[1:]:
@@ -68,7 +68,7 @@ class Predictor:
         """Each is (channel, slice, rows, columns)."""
         _, count, rows, columns = stacks.shape
         sides = [side + -side % self.stride for side in (rows, columns)]
-        seen = stacks.new_zeros(count, len(stacks) + len(context), *sides, dtype=torch.float32)
+        seen = stacks.new_zeros(count, len(stacks) + len(context), *sides)
         filled = seen.transpose(0, 1)[..., :rows, :columns]
         filled[: len(stacks)], filled[len(stacks) :] = stacks, context
         with autocast(seen.device, self.precision):

@@ -1,8 +1,10 @@
-"""Changing how tensors lie in memory, which on a CPU can cost as much as a convolution."""
+"""Changing how tensors are stored, which on a CPU can cost as much as a convolution."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import channel_shuffle
+
+CACHE_BYTES = 2**21
 
 
 def laid_out(images: Tensor, layout: torch.memory_format) -> Tensor:
@@ -16,3 +18,17 @@ def laid_out(images: Tensor, layout: torch.memory_format) -> Tensor:
     batch, channels, rows, columns = images.shape
     pixels = images.view(batch, 1, 1, channels * rows * columns).movedim(3, 1)
     return channel_shuffle(pixels, channels).reshape(batch, rows, columns, channels).movedim(3, 1)
+
+
+def as_input(images: Tensor, level: Tensor, layout: torch.memory_format) -> Tensor:
+    """`images - level`, in the layout and precision of the convolutions.
+
+    A CPU takes as many images at a time as its cache holds.
+    """
+    kind = images.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else level.dtype
+    result = torch.empty_like(images, dtype=dtype, memory_format=layout)
+    each = max(CACHE_BYTES // (images[0].numel() * level.itemsize), 1) if images.is_cpu else len(images)
+    for start in range(0, len(images), each):
+        result[start : start + each] = laid_out(images[start : start + each] - level, layout)
+    return result

@@ -7,8 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pixel_shuffle
 
-from rvae_mri.model.layout import laid_out
-from rvae_mri.model.vae import Output, latent_from
+from rvae_mri.model.layout import as_input, laid_out
+from rvae_mri.model.vae import Output, draw_latent
 
 WIDTH_FACTORS = (1, 2, 3, 4)
 STRIDE = 2 ** len(WIDTH_FACTORS)
@@ -26,15 +26,21 @@ class _Block(nn.Sequential):
 
     def __init__(self, in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1):
         convolution = nn.Conv2d(in_channels, out_channels, kernel, stride, (kernel - 1) // 2, bias=False)
-        super().__init__(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+        super().__init__(convolution, nn.BatchNorm2d(out_channels))
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training:
-            return super().forward(x)
-        convolution, norm, _ = cast(list[Any], [*self])
-        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean
-        return conv2d(x, weight, bias, convolution.stride, convolution.padding).relu_()
+    def forward(self, x: Tensor, beside: Tensor | None = None) -> Tensor:
+        """`beside` holds the second half of the channels. To join the two would cost more than to add."""
+        convolution, norm = cast(list[Any], [*self])
+        weight, bias, geometry = convolution.weight, None, (convolution.stride, convolution.padding)
+        if not self.training:
+            gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight, bias = weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean
+        if beside is None:
+            x = conv2d(x, weight, bias, *geometry)
+        else:
+            first, second = weight.chunk(2, 1)
+            x = conv2d(x, first, bias, *geometry).add_(conv2d(beside, second, None, *geometry))
+        return (norm(x) if self.training else x).relu_()
 
 
 class Multiscale(nn.Module):
@@ -52,6 +58,7 @@ class Multiscale(nn.Module):
 
     start: Tensor
     level: Tensor
+    shortcut: Tensor
 
     def __init__(
         self,
@@ -84,43 +91,48 @@ class Multiscale(nn.Module):
         self.register_buffer("start", (torch.arange(out_channels) < channels).float()[:, None, None], False)
         level = (torch.arange(in_channels) < channels * slices).float()
         self.register_buffer("level", level[:, None, None], False)
+        # Picks the coarse logits out of the fine layer's input. A slice's gradient would cost more.
+        shortcut = torch.eye(logits, coarse + 2 * channels + 2)
+        self.register_buffer("shortcut", shortcut[..., None, None], False)
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
         layout = torch.contiguous_format if next(self.parameters()).is_contiguous() else torch.channels_last
-        return self._forward(x, self._noises(x, generator) if generator else {}, layout)
-
-    def _noises(self, x: Tensor, generator: Generator) -> dict[int, Tensor]:
-        """All at once, because each use of a generator ends a graph of `torch.compile`."""
-        sides = {scale: [n >> scale + 1 for n in x.shape[2:]] for scale in reversed(range(len(self.encoder)))}
-        return {
-            scale: torch.randn(len(x), self.latent, *size, generator=generator, device=x.device)
-            for scale, size in sides.items()
-        }
-
-    def _forward(self, x: Tensor, noises: dict[int, Tensor], layout: torch.memory_format) -> Output:
         stack, context = x.tensor_split([self.channels * self.slices], 1)
-        x, features = laid_out(x - self.level, layout), []
+        x, features = as_input(x, self.level, layout), []
         for layer in self.encoder:
             x = layer(x)
             features.append(x)
-        kl = x.new_zeros(len(x), dtype=torch.float32)
+        latents, kl = self._latents(features, generator, layout)
         for scale in reversed(range(len(features))):
-            z, log_variance = self.posteriors[scale](features[scale]).chunk(2, 1)
-            if noises or torch.is_grad_enabled():
-                z, own = latent_from(noises.get(scale), z, log_variance + INITIAL_LOG_VARIANCE)
-                kl = kl + own
-            embedded = self.embeddings[scale](z)
+            embedded = self.embeddings[scale](latents[scale])
             if scale < len(self.narrowings):
                 embedded = embedded + _doubled(self.narrowings[scale](x))
             x = self.decoder[scale](embedded)
-        logit = pixel_shuffle(self.head(torch.cat([x, features[0]], 1)), 2)
+        logit = pixel_shuffle(self.head[1](self.head[0](x, features[0])), 2)
         parameters = self.start + OUTPUT_GAIN * _planar(pixel_shuffle(self.emission(x), 2))
         if self.fine:
             residual = stack[:, self.slices // 2 :: self.slices] - parameters[:, : self.channels].detach()
-            beside = torch.cat([RESIDUAL_GAIN * residual, context[:, : self.channels + 2]], 1)
+            beside = torch.cat([RESIDUAL_GAIN * residual, context[:, : self.channels + 2].float()], 1)
             seen = torch.cat([logit, laid_out(beside, layout).to(logit.dtype)], 1)
-            logit = torch.add(_planar(logit[:, : self.logits]), _planar(self.fine(seen)), alpha=2)
+            logit = torch.add(_planar(conv2d(seen, self.shortcut)), _planar(self.fine(seen)), alpha=2)
         return Output(parameters, kl, logit.float() + INITIAL_LOGIT)
+
+    def _latents(
+        self, features: list[Tensor], generator: Generator | None, layout: torch.memory_format
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each scale's z, and the KL. The scales' pixels are laid end to end, and drawn as one."""
+        posteriors = [posterior(seen) for posterior, seen in zip(self.posteriors, features, strict=True)]
+        if not generator and not torch.is_grad_enabled():
+            kl = posteriors[0].new_zeros(len(posteriors[0]), dtype=torch.float32)
+            return [both[:, : self.latent] for both in posteriors], kl
+        pixels = [both.flatten(2).mT for both in posteriors]
+        mean, log_variance = torch.cat(pixels, 1).chunk(2, 2)
+        z, kl = draw_latent(mean, log_variance.float() + INITIAL_LOG_VARIANCE, generator)
+        scales = z.to(mean.dtype).split([part.shape[1] for part in pixels], 1)
+        return [
+            part.unflatten(1, seen.shape[2:]).movedim(3, 1).contiguous(memory_format=layout)
+            for part, seen in zip(scales, features, strict=True)
+        ], kl
 
 
 def _fine(inputs: int, outputs: int) -> nn.Sequential:

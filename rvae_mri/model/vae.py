@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import hardtanh
 
 LOG_VARIANCE_RANGE = (-30.0, 20.0)  # keeps exp() finite through a bad step
 
@@ -21,11 +22,8 @@ def draw_latent(
 ) -> tuple[Tensor, Tensor]:
     """A reparameterised draw of z (its mean without a generator), and each sample's KL from N(0, I)."""
     noise = torch.randn(mean.shape, generator=generator, device=mean.device) if generator else None
-    return latent_from(noise, mean, log_variance)
-
-
-def latent_from(noise: Tensor | None, mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
-    mean, log_variance = mean.float(), log_variance.float().clamp(*LOG_VARIANCE_RANGE)
+    # `clamp` gives the same, but takes four passes over the gradient.
+    mean, log_variance = mean.float(), hardtanh(log_variance.float(), *LOG_VARIANCE_RANGE)
     variance = log_variance.exp()
     kl = 0.5 * (mean.square() + variance - 1 - log_variance).sum(tuple(range(1, mean.ndim)))
     return mean if noise is None else torch.addcmul(mean, variance.sqrt(), noise), kl

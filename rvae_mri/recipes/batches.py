@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Generator, Tensor
 
 from rvae_mri.config import Settings
@@ -39,7 +38,7 @@ def make_batch(
     if settings.network.anatomy:
         excuse = patches.excuse * (present == (measured > 0))[:, :1]  # it came from the first contrast
         context = Context(patches.expected, patches.spread, patches.mirror * present, excuse, patches.place)
-        seen = torch.cat([seen, context.beside(painted[:, :, middle], 1)], 1)
+        seen = context.beside(painted[:, :, middle], 1, seen)
     return LesionBatch(seen, images[:, :, middle], present, simulated, patches.suspected, patches.weight)
 
 

@@ -30,11 +30,14 @@ class Context(NamedTuple):
     excuse: Tensor  # from 0 to 2
     place: Tensor  # tissues, depth, nearness to the ventricles, and position
 
-    def beside(self, images: Tensor, axis: int) -> Tensor:
-        """The network's channels, given the images. It is linear in them, so painting needs nothing more."""
+    def beside(self, images: Tensor, axis: int, *ahead: Tensor) -> Tensor:
+        """The network's float16 channels: those `ahead`, then the context of the images.
+
+        It is linear in the images, so painting needs nothing more.
+        """
         z = (images - self.expected).div_(self.spread.clamp(min=0.01).mul_(4)).clamp_(-2.5, 2.5)
         z *= images.sign().abs_()  # several times as fast as a mask
-        return torch.cat([z, self.excuse, self.place, self.mirror], axis)
+        return torch.cat([part.half() for part in (*ahead, z, self.excuse, self.place, self.mirror)], axis)
 
 
 class Patches(NamedTuple):

@@ -73,7 +73,7 @@ class PaperMethod(Method[Slices, Slices]):
 
     def maps(self, prepared: Prepared) -> Maps:
         images, brain = (torch.from_numpy(part).to(self.device) for part in (prepared.images, prepared.brain))
-        return residual_maps(images, brain, self.predictor(images, AXIAL).healthy, self.settings)
+        return residual_maps(images, brain, self.predictor(images.float(), AXIAL).healthy, self.settings)
 
 
 def residual_maps(images: Tensor, brain: Tensor, healthy: Tensor, settings: Settings) -> Maps:
