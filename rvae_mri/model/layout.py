@@ -23,12 +23,14 @@ def laid_out(images: Tensor, layout: torch.memory_format) -> Tensor:
 def as_input(images: Tensor, level: Tensor, layout: torch.memory_format) -> Tensor:
     """`images - level`, in the layout and precision of the convolutions.
 
-    A CPU takes as many images at a time as its cache holds.
+    A CPU takes as many images at a time as its cache holds, unless a compiler makes one pass of it.
     """
     kind = images.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else level.dtype
+    if not images.is_cpu or torch.compiler.is_compiling():
+        return (images - level).to(dtype, memory_format=layout)
     result = torch.empty_like(images, dtype=dtype, memory_format=layout)
-    each = max(CACHE_BYTES // (images[0].numel() * level.itemsize), 1) if images.is_cpu else len(images)
+    each = max(CACHE_BYTES // (images[0].numel() * level.itemsize), 1)
     for start in range(0, len(images), each):
         result[start : start + each] = laid_out(images[start : start + each] - level, layout)
     return result
