@@ -78,7 +78,7 @@ def timed(bench: Bench, words: Sequence[object], entry: str = "command") -> Row:
     probe = json.loads(result.read_text())
     stages = dict.fromkeys(STAGES, 0.0) | probe["stages"]
     stages["start-up"] += probe["began"] - started
-    return {"seconds": seconds, "peak MB": probe["peak_mb"]} | stages
+    return {"seconds": seconds} | probe["memory"] | stages
 
 
 def model_for(bench: Bench, kind: str) -> Path:

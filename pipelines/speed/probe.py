@@ -6,6 +6,7 @@ Usage: python -m pipelines.speed.probe RESULT.json command|call ARGUMENT...
 import json
 import logging
 import re
+import resource
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -77,8 +78,10 @@ def main(result: str, entry: str, *words: str) -> None:
             sys.argv[1:] = words
             cli.main()
     finally:
+        child_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+        memory = {"peak MB": peak_mb(), "largest child MB": child_mb}
         Path(result).write_text(
-            json.dumps({"stages": stages.seconds, "began": stages.began, "peak_mb": peak_mb()})
+            json.dumps({"stages": stages.seconds, "began": stages.began, "memory": memory})
         )
 
 
