@@ -70,7 +70,8 @@ def write_volume(path: Path, volume: Volume) -> None:
     with (
         atomic(path) as partial,
         partial.open("wb") as file,
-        igzip.IGzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else file as stream,
+        # Levels 1 and 2 pack a quarter tighter, but now and then their bytes vary with memory addresses.
+        igzip.IGzipFile("", "wb", 0, file, mtime=0) if path.suffix == ".gz" else file as stream,
     ):
         image.header.write_to(stream)
         stream.write(voxels.view(np.uint8).data)  # at once, where nibabel would copy each slice
