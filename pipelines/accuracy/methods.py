@@ -32,7 +32,7 @@ class MonaiNetwork(nn.Module):
         )
 
     def forward(self, x: Tensor, generator: Generator | None = None) -> Output:
-        mean = self.inner(x).float()
+        mean = self.inner(x.float()).float()
         return Output(mean, mean.new_zeros(len(x)), torch.zeros_like(mean[:, :1]))
 
 

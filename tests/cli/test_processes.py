@@ -21,6 +21,7 @@ import os, signal, sys, time
 from rvae_mri.cli import main
 from rvae_mri.workflows import jobs
 parent, read_maps = os.getpid(), jobs.read_maps
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 def reading(files):
     assert os.getpid() != parent

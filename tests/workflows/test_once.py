@@ -2,6 +2,7 @@
 
 import subprocess
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import nibabel as nib
 import pytest
 
 from rvae_mri.report import layers
-from rvae_mri.study import dicom, formats, identity, source
+from rvae_mri.study import dicom, formats, identity, images, source
 from tests.workflows.support import TINY_OPTIONS, cli, plain_copy, statuses
 
 
@@ -27,16 +28,16 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(module, name, counted)
 
-    def opener(path):
+    @contextmanager
+    def opened(scan):
         def read(index):
-            counts["decoded"][path] += 1
+            counts["decoded"][scan.path] += 1
             return stored.read(index)
 
-        stored = original_opener(path)(path)
-        return replace(stored, read=read)
+        with formats.opened(scan) as stored:
+            yield replace(stored, read=read)
 
-    original_opener = formats._opener
-    monkeypatch.setattr(formats, "_opener", lambda path: opener)
+    monkeypatch.setattr(images, "opened", opened)
     monkeypatch.setattr(source, "_CLOCK_TICK_NS", 0)  # The scans are as if copied long ago.
     monkeypatch.setattr(identity, "_values_digests", {})
     monkeypatch.setattr(dicom, "_spool", dicom.Spool())
