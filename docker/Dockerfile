@@ -1,17 +1,18 @@
 # One file for both images. PyTorch's wheels carry their own CUDA libraries, so only the wheel differs.
 # Build from the repository's root; docs/docker.md has the commands.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-bookworm
 
 # hadolint ignore=DL3006
 FROM ${BASE} AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS build
-# CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu130.
+# CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu132.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
-ARG TORCH_VERSION=2.13.0
+# The highest to take. The builds for CUDA 12.6 end with 2.14.
+ARG TORCH_VERSION=2.16.0
 RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch==${TORCH_VERSION}"
+    && /opt/venv/bin/pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch<=${TORCH_VERSION}"
 COPY pyproject.toml README.md /source/
 COPY configs /source/configs
 COPY rvae_mri /source/rvae_mri

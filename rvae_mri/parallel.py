@@ -7,12 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
 
 from rvae_mri.errors import SettingsError, SubjectError, reason
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Each worker holds a subject's scans, so memory would otherwise grow with the size of the machine.
 MOST_WORKERS = 16
@@ -24,7 +20,7 @@ def default_workers() -> int:
     return min(cores, MOST_WORKERS)
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int | None = None,
@@ -47,7 +43,7 @@ def parallel_map(
             yield from _in_order(work, items, pool, workers)
 
 
-def _in_order(
+def _in_order[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], pool: Executor, ahead: int
 ) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
@@ -62,7 +58,7 @@ def _in_order(
         wait([future for future in pending if not future.cancel()])
 
 
-def each_subject(
+def each_subject[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int | None = None,
@@ -79,7 +75,9 @@ def each_subject(
     return parallel_map(attempt, items, workers, torch_items)
 
 
-def _attempt(function: Callable[[Item], Result], item: Item) -> tuple[Item, Result | SubjectError]:
+def _attempt[Item, Result](
+    function: Callable[[Item], Result], item: Item
+) -> tuple[Item, Result | SubjectError]:
     try:
         return item, function(item)
     except (SettingsError, OSError):

@@ -7,11 +7,9 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 log = logging.getLogger("rvae_mri")
 
-Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]
 """Called with a task's label, the units done and the units in all."""
 
@@ -20,7 +18,7 @@ def silent(label: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
 
 
-def counted(items: Iterable[Item], label: str, total: int, progress: Progress) -> Iterator[Item]:
+def counted[Item](items: Iterable[Item], label: str, total: int, progress: Progress) -> Iterator[Item]:
     progress(label, 0, total)
     for done, item in enumerate(items, 1):
         progress(label, done, total)

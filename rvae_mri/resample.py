@@ -78,7 +78,7 @@ def _average(data: Array, positions: list[Array], widths: Array, order: str) -> 
             rows = rows[run]
         else:
             rows = (csr_array(weights) @ rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:])
-        data = rows.transpose(np.argsort(turn))
+        data = rows.transpose(np.argsort(turn).tolist())
     return data
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -13,8 +13,6 @@ from rvae_mri.errors import SettingsError
 from rvae_mri.files import atomic
 from rvae_mri.geometry import Array
 from rvae_mri.scoring.metrics import Curve, VoxelScores
-
-T = TypeVar("T")
 
 
 class Case(NamedTuple):
@@ -42,7 +40,7 @@ class Run:
     def quick(self) -> bool:
         return self.length == "quick"
 
-    def pick(self, *, quick: T, short: T, full: T) -> T:
+    def pick[T](self, *, quick: T, short: T, full: T) -> T:
         return {"quick": quick, "short": short, "full": full}[self.length]
 
     def path(self, name: str) -> Path:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
 import nibabel as nib
 import numpy as np
@@ -22,8 +21,6 @@ from rvae_mri.scoring.metrics import VoxelScores
 from rvae_mri.study import Study, load_study
 from rvae_mri.workflows.detect import detect_cohort
 from rvae_mri.workflows.options import Machine
-
-Result = TypeVar("Result")
 
 
 def compare_detection(bench: Bench, count: int) -> Iterator[Row]:
@@ -105,7 +102,7 @@ def _read(path: Path) -> Array:
 
 
 @reusing_memory()
-def _clocked(function: Callable[[], Result]) -> tuple[float, Result]:
+def _clocked[Result](function: Callable[[], Result]) -> tuple[float, Result]:
     """Both sides get the command line's allocator, and its one thread for NumPy's products."""
     with threadpool_limits(1, "blas"):
         start = time.perf_counter()

@@ -115,7 +115,7 @@ def compare_monai(trial: Trial) -> Iterator[Row]:
 def _plain(task: CohortTask) -> TakeStep:
     """The loop of PyTorch's tutorials: float32, default layout and optimiser, the loss read each step."""
     settings = task.method.settings.training
-    network = task.method.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = task.method.network.to(memory_format=torch.contiguous_format)
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=settings.weight_decay)
     generator = torch.Generator(task.method.device).manual_seed(settings.seed)
 

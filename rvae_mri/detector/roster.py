@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from rvae_mri.prepare.quality import Profile, contrast_profile
 from rvae_mri.progress import Progress, counted, silent
 from rvae_mri.study import Subject
 from rvae_mri.training import distributed
-
-Result = TypeVar("Result")
 
 KEPT_VOXELS = 32_000_000
 """Prepared scans that stay in memory when there is no cache: about 30 brains at 1.5 mm, or 10 at 1 mm."""
@@ -63,7 +60,7 @@ class Roster:
         """Up to `count` members, each as likely as any other."""
         return sorted(np.random.default_rng(seed).permutation(len(self.subjects))[:count].tolist())
 
-    def map(self, function: Callable[[Prepared], Result], members: Sequence[int]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[Prepared], Result], members: Sequence[int]) -> Iterator[Result]:
         """In order, and in parallel."""
 
         def apply(member: int) -> Result:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -182,10 +182,7 @@ class SubjectRecord(Record):
         return self.lesion_volume_ml if self.automatic_ml is None else self.automatic_ml
 
 
-R = TypeVar("R", bound=Record)
-
-
-def read_record(path: Path, kind: type[R]) -> R | None:
+def read_record[R: Record](path: Path, kind: type[R]) -> R | None:
     """None if it is absent, damaged or of a newer format."""
     try:
         return kind.model_validate(json.loads(path.read_bytes()))

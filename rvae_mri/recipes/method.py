@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
@@ -17,9 +17,6 @@ from rvae_mri.recipes.scan import Scan
 from rvae_mri.training.beta import Probe
 from rvae_mri.training.devices import seeded
 
-Patches = TypeVar("Patches", bound=tuple[Tensor, ...])
-Batch = TypeVar("Batch", bound=tuple[Tensor, ...])
-
 
 class Maps(NamedTuple):
     """Each volume is (X, Y, Z) on the working grid."""
@@ -33,7 +30,7 @@ class Maps(NamedTuple):
     """If the method made one."""
 
 
-class Method(ABC, Generic[Patches, Batch]):
+class Method[Patches: tuple[Tensor, ...], Batch: tuple[Tensor, ...]](ABC):
     """A network, in eval mode with the initial weights of the settings' seed, and how it is used."""
 
     def __init__(self, settings: Settings, device: torch.device):
@@ -68,7 +65,7 @@ class Method(ABC, Generic[Patches, Batch]):
         """What `survey` needs to know of one subject."""
         return {}
 
-    def survey(self, descriptions: Iterable[dict[Any, Tensor]]) -> None:
+    def survey(self, descriptions: Iterable[dict[Any, Tensor]]) -> None:  # noqa: B027
         """Learn from a sample of the cohort, before training, what needs no gradient."""
 
     @abstractmethod

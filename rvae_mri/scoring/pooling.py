@@ -147,7 +147,7 @@ class Evaluation:
 
 def _voxel_figures(scores: VoxelScores, weights: Array) -> tuple[VoxelFigures, Draws]:
     curve, each = scores.curve(), scores.subject_curves()
-    resampled = Curve(each.cuts, weights @ each.hits, weights @ each.false_alarms, weights @ each.unscored)
+    resampled = Curve(each.cuts, weights @ each.hits, weights @ each.false_alarms, weights.dot(each.unscored))
     has_lesion = curve.lesion_voxels > 0
     dices = scores.subject_dice(curve.best_cut) if has_lesion else np.full(len(scores), np.nan)
     figures = VoxelFigures(

@@ -10,16 +10,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 from rvae_mri.contrasts import CONTRASTS
 from rvae_mri.study import names
 from rvae_mri.study.entries import Entry
 from rvae_mri.study.folders import Key, Place, places
 from rvae_mri.study.source import IMAGE_SUFFIX, Source
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 _BIDS_ID = re.compile(r"(sub-[^\W_]+)(?:_(ses-[^\W_]+))?(?=_(?:[a-z]+-[^_]+_)*[^\W_]+$)")
 _FITBIR_GUID = re.compile(r"TBI_?INV[A-Z0-9]{8}|TBI_?[A-Z]{2}\d{3}[A-Z0-9]{3}")
@@ -45,7 +41,7 @@ class Candidate:
     chosen: bool = False
 
 
-def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def group_by[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -1,16 +1,14 @@
 """Training examples that stay on the device, in memory that does not grow with the data."""
 
-from typing import Generic, TypeVar
-
 import torch
 from torch import Generator, Tensor
 
-Rows = TypeVar("Rows", bound=tuple[Tensor, ...])
-"""A named tuple of tensors whose first axes count the same examples."""
 
+class Pool[Rows: tuple[Tensor, ...]]:
+    """Up to `capacity` examples in float16. Its tensors never move, so a CUDA graph can draw from it.
 
-class Pool(Generic[Rows]):
-    """Up to `capacity` examples in float16. Its tensors never move, so a CUDA graph can draw from it."""
+    `Rows` is a named tuple of tensors whose first axes count the same examples.
+    """
 
     def __init__(self, capacity: int):
         self._capacity, self._count = capacity, 0

@@ -4,7 +4,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Generator, Tensor, nn
@@ -14,11 +14,10 @@ from rvae_mri.model.precision import autocast
 from rvae_mri.training import distributed
 
 Batch = tuple[Tensor, ...]
-B = TypeVar("B", bound=Batch)
 EAGER_CALLS = 3
 
 
-class Task(Protocol[B]):
+class Task[B: Batch](Protocol):
     """What to learn. `draw` and `loss` are replayed from a CUDA graph: fixed shapes, and no host sync."""
 
     def draw(self, generator: Generator) -> B: ...

@@ -26,7 +26,7 @@ def machine(tmp_path, monkeypatch):
         (tmp_path / "nvidia-smi").chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(torch, "__version__", "2.13.0")
+        monkeypatch.setattr(torch, "__version__", "2.16.0")
         monkeypatch.setattr(torch.cuda, "device_count", lambda: listed)
         monkeypatch.setattr(torch, "ones", launch)
 
@@ -37,9 +37,12 @@ def machine(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        ((1, OLD_DRIVER), r"too old \(found version 12020\)\. Install.*pip install .*torch==2.13.0 .*/cu126"),
+        (
+            (1, OLD_DRIVER),
+            r"too old \(found version 12020\)\. Install.*pip .* torch --index.*/cu126",
+        ),
         ((1, OLD_CARD, "580.2", "7.0"), "no kernel image.*pip install .*/cu126"),
-        ((0, NO_CUDA, "580.2", "12.0"), "not compiled with CUDA.*pip install .*/cu130"),
+        ((0, NO_CUDA, "580.2", "12.0"), "not compiled with CUDA.*pip install .*/cu132"),
         ((1, OLD_DRIVER, "470.3"), "Update the NVIDIA driver from 470 to 525"),
         ((0, RuntimeError("Error 804"), "Driver/library version mismatch", "", 18), "restart"),
         ((1, torch.OutOfMemoryError("CUDA out of memory.")), "Wait for the programs"),
