@@ -10,7 +10,7 @@ FROM base AS build
 # CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu132.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
 # The highest to take. The builds for CUDA 12.6 end with 2.14.
-ARG TORCH_VERSION=2.16.0
+ARG TORCH_VERSION=2.15.0
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch<=${TORCH_VERSION}"
 COPY pyproject.toml README.md /source/

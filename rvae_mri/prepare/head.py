@@ -1,6 +1,7 @@
 """Telling a head from a skull-stripped brain, and finding the brain in a head."""
 
 import threading
+import warnings
 from functools import cache
 from typing import Any
 
@@ -92,13 +93,15 @@ def extract_brain(head: Volume) -> Array:
 def _extractor() -> Any:
     try:
         from deepbet import BrainExtraction
+        from torch.jit import load  # noqa: F401  It opens deepbet's networks, and torch 2.16 lacks it.
     except ImportError as error:
         raise SubjectError(
-            "brain extraction is not installed. Install rvae-mri with "
-            "its `heads` extra (`pip install deepbet`), or give a mask in the manifest's brain_mask column."
+            "brain extraction is not installed. Install rvae-mri with its `heads` extra "
+            '(`pip install deepbet "torch<2.16"`), or give a mask in the manifest\'s brain_mask column.'
         ) from error
-    # On the CPU, so that it neither competes with training for the GPU nor breaks a CUDA graph's capture.
-    return BrainExtraction(no_gpu=True)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of that, to deepbet's authors
+        # On the CPU, so that it neither competes with training for the GPU nor breaks a CUDA graph's capture.
+        return BrainExtraction(no_gpu=True)
 
 
 def _directions() -> Array:

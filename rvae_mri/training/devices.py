@@ -82,14 +82,15 @@ def _try_out(device: torch.device) -> None:
 def _cure() -> str:
     """CUDA 12.6 serves drivers from 525 and cards up to Hopper. Later cards need CUDA 13, and driver 580.
 
-    The command names no version, because the builds for 12.6 end with torch 2.14.
+    Builds for 12.6 end with torch 2.14, so the command takes the last that the index has.
     """
     driver, capability = (re.match(r"\d+", _ask_driver(field)) for field in ("driver_version", "compute_cap"))
     build, least = ("cu132", 580) if capability and int(capability[0]) >= 10 else ("cu126", 525)
-    install = f"pip install --force-reinstall torch --index-url {TORCH_INDEXES}/{build}"
+    version, _, installed = torch.__version__.partition("+")
+    install = f'pip install --force-reinstall "torch<={version}" --index-url {TORCH_INDEXES}/{build}'
     if driver and int(driver[0]) < least:
         return f"Update the NVIDIA driver from {driver[0]} to {least} or later, then run: {install}"
-    if not driver or torch.__version__.endswith(build):
+    if not driver or installed == build:
         return "Check the NVIDIA driver with nvidia-smi; after an update it needs a restart of the machine."
     return f"Install a build that suits the card and its driver: {install}"
 

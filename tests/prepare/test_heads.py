@@ -43,8 +43,14 @@ def test_heads_are_told_from_brains(brain, contrast, look, part, size):
     assert not is_head(Volume(np.pad(brain[contrast].data, 4)[part], affine))
 
 
-def test_head_without_the_extra_fails_and_says_what_to_do(brain, make_subject, settings_for, monkeypatch):
-    monkeypatch.setitem(sys.modules, "deepbet", None)
+@pytest.mark.parametrize("lacking", ["deepbet", "TorchScript"])
+def test_head_without_the_extra_fails_and_says_what_to_do(
+    brain, make_subject, settings_for, monkeypatch, lacking
+):
+    if lacking == "deepbet":
+        monkeypatch.setitem(sys.modules, "deepbet", None)
+    else:
+        monkeypatch.delattr("torch.jit.load", raising=False)
     head._extractor.cache_clear()
     subject = make_subject(flair=with_skull(brain["flair"]))
 

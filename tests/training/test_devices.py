@@ -39,7 +39,7 @@ def machine(tmp_path, monkeypatch):
     [
         (
             (1, OLD_DRIVER),
-            r"too old \(found version 12020\)\. Install.*pip .* torch --index.*/cu126",
+            r"too old \(found version 12020\)\. Install.*pip .*torch<=2.16.0.*/cu126",
         ),
         ((1, OLD_CARD, "580.2", "7.0"), "no kernel image.*pip install .*/cu126"),
         ((0, NO_CUDA, "580.2", "12.0"), "not compiled with CUDA.*pip install .*/cu132"),
