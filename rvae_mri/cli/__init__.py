@@ -31,6 +31,11 @@ def _start(arguments: list[str]) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The libraries' objects live to the end, so searching them for cycles only slows start-up and exit.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_objects)
     with reusing_memory():  # Only a program may retune the allocator: a library would change its caller's.
         app(arguments, prog_name="rvae-mri")
+
+
+def _leave_objects() -> None:
+    if "triton" not in sys.modules:  # Its bindings would list each of theirs as a leak.
+        gc.freeze()

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from rvae_mri.cli import app, live, main
 from rvae_mri.progress import log
 from rvae_mri.study import load_study
-from tests.workflows.support import cli
+from tests.workflows.support import TINY_OPTIONS, cli
 
 LIST_IMPORTS = """
 import sys
@@ -142,6 +142,12 @@ def test_names_that_the_terminal_cannot_show_are_spelled_out(study):
     words = [sys.executable, "-m", "rvae_mri", "inspect", study]
     result = subprocess.run(words, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert result.returncode == 0 and rb"\xe9" in result.stdout and b"\x1b" not in result.stdout
+
+
+def test_no_library_has_the_last_word(study, tmp_path):
+    words = [sys.executable, "-m", "rvae_mri", "train", study, tmp_path / "model", *TINY_OPTIONS]
+    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.stdout.splitlines()[-1].startswith("Done: ") and "Warning" not in result.stdout
 
 
 def test_a_terminal_gets_bars_with_the_time_left(monkeypatch, capsys):
