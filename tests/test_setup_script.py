@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PYTHON = '#!/bin/sh\nif [ "$2" = venv ]; then mkdir -p .venv/bin; cp "$0" .venv/bin/python; fi; echo "$*"\n'
+PYTHON = """#!/bin/sh
+if [ "$2" = venv ]; then rm -rf .venv; mkdir -p .venv/bin; cp "$0" .venv/bin/python; fi
+echo "$*"
+"""
 
 
 @pytest.mark.skipif(os.name != "posix", reason="a shell script")
@@ -32,5 +35,4 @@ def test_a_torch_index_is_used_and_remembered(tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").write_text("second")
     assert from_index in (kept := setup()) and "--clear" not in kept
     (tmp_path / ".python-version").write_text("9.9")
-    (tmp_path / "pyproject.toml").write_text("third")
     assert from_index in (anew := setup()) and "venv --clear .venv" in anew
