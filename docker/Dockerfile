@@ -7,7 +7,7 @@ FROM ${BASE} AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS build
-# CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu132.
+# CUDA 12.6 runs on drivers from 525, and on cards up to the H100. Later cards need cu130.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
 # The highest to take. The builds for CUDA 12.6 end with 2.14.
 ARG TORCH_VERSION=2.15.0

@@ -99,7 +99,7 @@ def _extractor() -> Any:
             "brain extraction is not installed. Install rvae-mri with its `heads` extra "
             '(`pip install deepbet "torch<2.16"`), or give a mask in the manifest\'s brain_mask column.'
         ) from error
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of that, to deepbet's authors
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # that TorchScript is deprecated
         # On the CPU, so that it neither competes with training for the GPU nor breaks a CUDA graph's capture.
         return BrainExtraction(no_gpu=True)
 

@@ -85,7 +85,7 @@ def _cure() -> str:
     Builds for 12.6 end with torch 2.14, so the command takes the last that the index has.
     """
     driver, capability = (re.match(r"\d+", _ask_driver(field)) for field in ("driver_version", "compute_cap"))
-    build, least = ("cu132", 580) if capability and int(capability[0]) >= 10 else ("cu126", 525)
+    build, least = ("cu130", 580) if capability and int(capability[0]) >= 10 else ("cu126", 525)
     version, _, installed = torch.__version__.partition("+")
     install = f'pip install --force-reinstall "torch<={version}" --index-url {TORCH_INDEXES}/{build}'
     if driver and int(driver[0]) < least:

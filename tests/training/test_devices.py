@@ -39,10 +39,10 @@ def machine(tmp_path, monkeypatch):
     [
         (
             (1, OLD_DRIVER),
-            r"too old \(found version 12020\)\. Install.*pip .*torch<=2.16.0.*/cu126",
+            r"too old \(found version 12020\)\. Install.*pip install .*torch<=2.16.0\" .*/cu126",
         ),
         ((1, OLD_CARD, "580.2", "7.0"), "no kernel image.*pip install .*/cu126"),
-        ((0, NO_CUDA, "580.2", "12.0"), "not compiled with CUDA.*pip install .*/cu132"),
+        ((0, NO_CUDA, "580.2", "12.0"), "not compiled with CUDA.*pip install .*/cu130"),
         ((1, OLD_DRIVER, "470.3"), "Update the NVIDIA driver from 470 to 525"),
         ((0, RuntimeError("Error 804"), "Driver/library version mismatch", "", 18), "restart"),
         ((1, torch.OutOfMemoryError("CUDA out of memory.")), "Wait for the programs"),
